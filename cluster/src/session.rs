@@ -5,11 +5,11 @@ use std::sync::Arc;
 use ballista_core::extension::{SessionConfigExt, SessionStateExt};
 use ballista_core::utils::default_session_builder;
 use datafusion::common::Result;
+use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use veilql_exec::{own_functions, session_config};
+use veilql_exec::{register_functions, session_config};
 use veilql_protocol::Fault;
 use veilql_protocol::cluster::Cluster;
 
@@ -32,9 +32,7 @@ pub(crate) fn job_config(partitions: u32) -> SessionConfig {
 /// Ballista's own, with VeilQL's functions.
 pub(crate) fn node_state(config: SessionConfig, allow_files: bool) -> Result<SessionState> {
     let mut state = default_session_builder(config)?;
-    let (scalars, aggregates) = own_functions();
-    scalars.into_iter().try_for_each(|it| state.register_udf(it).map(drop))?;
-    aggregates.into_iter().try_for_each(|it| state.register_udaf(it).map(drop))?;
+    register_functions(&mut state)?;
     restrict(state.runtime_env(), allow_files).map(|()| state)
 }
 

@@ -3,57 +3,44 @@
 #![forbid(unsafe_code)]
 
 pub mod broadcast;
-mod each_node;
-mod float_extreme;
 mod matches;
 mod ore_test;
 pub mod plan;
-mod pushdown;
 pub mod scan;
 
-use std::sync::Arc;
-
-use datafusion::error::DataFusionError;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::prelude::SessionConfig;
 use veilql_protocol::{Fault, FaultKind};
 
-pub use each_node::EachNode;
-pub use float_extreme::float_extreme;
 pub use matches::{MATCHES, matches};
 pub use ore_test::OreTest;
 
 /// The settings that the client plans with and both sides run with.
 pub fn session_config(partitions: u32) -> SessionConfig {
-    let mut config = SessionConfig::new().with_target_partitions(partitions.max(1) as usize);
-    let options = config.options_mut();
-    options.sql_parser.parse_float_as_decimal = true;
+    let mut config = veilql_dialect::config().with_target_partitions(partitions.max(1) as usize);
     // A split is one row group, so a part of its byte range is all of it or nothing.
-    options.optimizer.repartition_file_scans = false;
-    // For the sake of one MIN or MAX, it skips rows that another aggregate needs.
-    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    config.options_mut().optimizer.repartition_file_scans = false;
     config
 }
 
 /// What each side's sessions are copied from, since DataFusion's functions are slow to register.
 pub fn session_template() -> SessionState {
-    let mut builder = SessionStateBuilder::new()
-        .with_config(session_config(1))
-        .with_default_features()
-        .with_physical_optimizer_rules(pushdown::physical_rules());
-    let (scalars, aggregates) = own_functions();
-    builder.scalar_functions().get_or_insert_default().extend(scalars);
-    builder.aggregate_functions().get_or_insert_default().extend(aggregates);
-    builder.build()
+    let mut state = veilql_dialect::running_session(session_config(1));
+    register_search_functions(&mut state).expect("a session takes any function");
+    state
 }
 
-/// Those that a plan may name beside DataFusion's.
-pub fn own_functions() -> (Vec<Arc<ScalarUDF>>, Vec<Arc<AggregateUDF>>) {
-    (
-        vec![matches(), ore_test::function()],
-        ["min", "max"].into_iter().filter_map(float_extreme).collect(),
-    )
+/// Adds to a stock session the functions that a plan may name.
+pub fn register_functions(state: &mut SessionState) -> Result<()> {
+    veilql_dialect::register_functions(state)?;
+    register_search_functions(state)
+}
+
+fn register_search_functions(state: &mut SessionState) -> Result<()> {
+    [matches(), ore_test::function()]
+        .into_iter()
+        .try_for_each(|it| state.register_udf(it).map(drop))
 }
 
 /// Carries a fault through DataFusion's operators.

@@ -10,7 +10,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use veilql_exec::EachNode;
+use veilql_dialect::EachNode;
 
 use crate::selectivity::estimated_rows;
 

@@ -10,12 +10,12 @@ use datafusion::logical_expr::expr::{Cast, InList, TryCast};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use veilql_cryptoboxes::Reveals;
 use veilql_cryptoboxes::canonical::Position;
+use veilql_dialect::walk::has;
 use veilql_exec::OreTest;
 use veilql_protocol::Id;
 use veilql_protocol::manifest::Encoding;
 
 use crate::constant::{position, uncast};
-use crate::expression_rule::has;
 use crate::ore::OreColumn;
 use crate::subtree::{CipherColumn, Token, Tracked};
 

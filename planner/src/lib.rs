@@ -19,23 +19,16 @@ mod check;
 mod constant;
 mod explain;
 mod expression;
-mod expression_rule;
-mod float_constants;
-mod float_equality;
 mod inline;
 mod join;
 mod lineage;
 mod ore;
 mod origins;
 mod place;
-mod repeated_rows;
-mod rounding_casts;
 mod scalar_subqueries;
 mod search;
-mod subqueries;
 mod subtree;
 mod table;
-mod table_functions;
 mod uses;
 
 use std::collections::BTreeSet;
@@ -49,14 +42,9 @@ use veilql_cryptoboxes::Keys;
 use veilql_enclave_ops::job::{Job, Settings};
 use veilql_protocol::host::HostPlan;
 
-pub use float_constants::FloatConstants;
-pub use float_equality::ZeroConstants;
 pub use inline::MAX_INLINE_BYTES;
 pub use origins::{origins, origins_of_calls};
-pub use repeated_rows::RepeatedRows;
-pub use rounding_casts::RoundingCasts;
 pub use scalar_subqueries::ScalarSubquery;
-pub use subqueries::{Correlations, SubqueryTests, optimizer_rules};
 pub use table::StoredTable;
 pub use uses::{Act, Use};
 
@@ -101,11 +89,8 @@ impl Placed {
         keys: Keys,
         allowed: Allowed,
     ) -> Result<Self> {
-        let plan = table_functions::tell_apart(plan.clone())?;
-        let analysed =
-            state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
-        let optimised = state.optimizer().optimize(analysed.clone(), state, |_, _| {})?;
-        let mut optimised = float_equality::rewrite(optimised)?;
+        let analysed = veilql_dialect::analyze(plan.clone(), state)?;
+        let mut optimised = veilql_dialect::optimize(analysed.clone(), state)?;
         if allowed.indexes {
             optimised = search::use_indexes(optimised)?;
         }

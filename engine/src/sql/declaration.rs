@@ -6,11 +6,12 @@ use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
 use datafusion::sql::sqlparser::ast::{
-    CharacterLength, DataType, Ident, ObjectName, Statement, TimezoneInfo,
+    CharacterLength, DataType, ObjectName, Statement, TimezoneInfo,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+pub(super) use veilql_dialect::syntax::identifier;
 
 use super::statement::{parse_query, parser};
 use crate::definition::{ColumnDefinition, Declared, Scheme, TableDefinition, check_width};
@@ -209,10 +210,6 @@ pub(super) fn table_name(name: &ObjectName) -> Result<String> {
         Some([schema, table]) if schema == "public" => Ok(table.clone()),
         _ => Err(Error::invalid(format!("{name}: a database has one schema, public"))),
     }
-}
-
-pub(super) fn identifier(identifier: Ident) -> String {
-    datafusion::sql::planner::IdentNormalizer::default().normalize(identifier)
 }
 
 fn refuse_unenforced(parser: &Parser) -> Result<()> {

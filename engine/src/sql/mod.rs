@@ -1,7 +1,6 @@
 //! From a statement's text to its output.
 
 mod alter;
-mod bare_names;
 mod copy;
 mod ddl;
 mod declaration;
@@ -15,11 +14,8 @@ mod planner;
 mod schema;
 mod script;
 mod settings;
-mod shared_keys;
 mod show;
 mod statement;
-mod values;
-mod vetting;
 mod views;
 mod weakening;
 
@@ -28,6 +24,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::Statement;
+use veilql_dialect::syntax;
 use veilql_protocol::lock;
 use veilql_protocol::manifest::Manifest;
 
@@ -47,7 +44,6 @@ use crate::query::{EXPLAIN_COLUMNS, Query, text_schema};
 use crate::service::{Description, Relation, Session};
 use crate::write::Transaction;
 use crate::{Error, Output, Result, leakage};
-use bare_names::BareNames;
 use parameters::{Types, Values};
 use statement::{Parsed, Purpose, Write, parse};
 
@@ -117,7 +113,7 @@ pub(crate) async fn plan_alone(
 ) -> Result<Option<LogicalPlan>> {
     let planned = async {
         let (statement, parameters) = statement::parse_standard(text)?;
-        if !matches!(&*statement, Statement::Query(query) if !statement::is_write(&query.body)) {
+        if !matches!(&*statement, Statement::Query(query) if !syntax::is_write(&query.body)) {
             return Ok(None);
         }
         if parameters > 0 {
@@ -209,20 +205,14 @@ async fn plan(
     mut statement: Box<Statement>,
     types: Types,
 ) -> Result<LogicalPlan> {
-    vetting::vet(&mut statement)?;
     local_files::attach(state, &mut statement).await?;
-    let bare_names = BareNames::of(&statement);
-    shared_keys::bracket(&mut statement);
-    let plan = types.plan(state, statement).await?;
-    bare_names.check(&plan).or_error()?;
-    shared_keys::finish(plan).and_then(values::unfold_subqueries).or_error()
+    let planned = syntax::plan(statement, |statement| types.plan(state, statement)).await;
+    planned.map_err(|error| Error::of_planning(&error))
 }
 
 /// Coercion settles some of a plan's types, and finds those that do not fit.
 fn result_schema(state: &SessionState, plan: &LogicalPlan) -> Result<SchemaRef> {
-    let coerced =
-        state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {});
-    Ok(coerced.or_error()?.schema().inner().clone())
+    Ok(veilql_dialect::analyze(plan.clone(), state).or_error()?.schema().inner().clone())
 }
 
 /// Some functions cannot be planned on an argument of no type, so the commonest are tried as well.

@@ -15,12 +15,12 @@ use datafusion::logical_expr::{
     Cast, DmlStatement, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, WriteOp,
 };
 use datafusion::sql::sqlparser::ast::Statement;
+use veilql_dialect::syntax::all_of;
 use veilql_planner::StoredTable;
 use veilql_protocol::manifest::{Column, Table};
 
 use super::modification::{Action, Modification, SCHEMA, SOURCE, Step, TARGET};
 use super::parameters::{Types, Values};
-use super::values::all_of;
 use super::weakening;
 use crate::catalog::Note;
 use crate::error::OrError;

@@ -136,9 +136,9 @@ impl Types {
         self,
         state: &SessionState,
         mut statement: Box<Statement>,
-    ) -> Result<LogicalPlan> {
+    ) -> datafusion::common::Result<LogicalPlan> {
         if self.0.is_empty() {
-            return plan(state, statement).await;
+            return state.statement_to_plan(AnyStatement::Statement(statement)).await;
         }
         let ControlFlow::<Infallible>::Continue(()) =
             ast::visit_expressions_mut(&mut statement, |expression| {
@@ -148,9 +148,9 @@ impl Types {
         let types = Arc::new(self);
         let state = SessionStateBuilder::new_from_existing(state.clone());
         let state = state.with_type_planner(types.clone()).build();
-        let plan = plan(&state, statement).await?;
+        let plan = state.statement_to_plan(AnyStatement::Statement(statement)).await?;
         let uncast = |expression: Expr| expression.transform_down(|part| Ok(types.uncast(part)));
-        plan.transform_up_with_subqueries(|node| node.map_expressions(uncast)).data().or_error()
+        plan.transform_up_with_subqueries(|node| node.map_expressions(uncast)).data()
     }
 
     fn of(&self, name: &str) -> Option<FieldRef> {
@@ -176,11 +176,6 @@ impl TypePlanner for Types {
     ) -> datafusion::common::Result<Option<FieldRef>> {
         Ok(self.of(&named.to_string()))
     }
-}
-
-async fn plan(state: &SessionState, statement: Box<Statement>) -> Result<LogicalPlan> {
-    let planned = state.statement_to_plan(AnyStatement::Statement(statement)).await;
-    planned.map_err(|error| Error::of_planning(&error))
 }
 
 fn add_cast(expression: &mut ast::Expr) {

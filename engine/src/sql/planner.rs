@@ -11,18 +11,13 @@ use datafusion::catalog::{
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::{ViewTable, provider_as_source};
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
-use datafusion::optimizer::Analyzer;
 use veilql_exec::raise;
-use veilql_planner::{
-    Correlations, FloatConstants, RepeatedRows, RoundingCasts, StoredTable, SubqueryTests,
-    ZeroConstants,
-};
+use veilql_planner::StoredTable;
 use veilql_protocol::manifest::{Manifest, View};
 use veilql_protocol::{Fault, FaultKind};
 
-use super::shared_keys::SharedKeys;
 use super::{result_schema, views};
 use crate::error::OrError;
 use crate::service::Role;
@@ -40,18 +35,9 @@ impl SqlPlanner {
             .with_information_schema(true)
             .set_bool("datafusion.sql_parser.collect_spans", true)
             .with_create_default_catalog_and_schema(false);
-        let mut rules = Analyzer::new().rules;
-        rules.insert(0, Arc::new(FloatConstants));
-        rules.insert(0, Arc::new(SubqueryTests));
-        rules.push(Arc::new(RoundingCasts));
-        rules.push(Arc::new(ZeroConstants));
-        rules.push(Arc::new(RepeatedRows));
-        rules.push(Arc::new(Correlations));
-        let mut template = SessionStateBuilder::new().with_config(config).with_default_features();
-        template.scalar_functions().get_or_insert_default().push(veilql_exec::matches());
-        template.relation_planners().get_or_insert_default().push(Arc::new(SharedKeys));
-        let template = template.with_optimizer_rules(veilql_planner::optimizer_rules());
-        Self { template: Arc::new(template.with_analyzer_rules(rules).build()) }
+        let mut template = veilql_dialect::planning_session(config);
+        template.register_udf(veilql_exec::matches()).expect("a session takes any function");
+        Self { template: Arc::new(template) }
     }
 
     /// A session for one statement, which also fixes its `now()`.

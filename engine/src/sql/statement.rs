@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use veilql_dialect::syntax::is_write;
 
 use super::alter::Alter;
 use super::copy::{self, Export, Import};
@@ -205,11 +206,6 @@ fn classify(statement: Statement) -> Result<Parsed> {
         Statement::Set(set) => Parsed::Set(Box::new(set)),
         other => Parsed::Write(classify_write(other, None)?),
     })
-}
-
-pub(super) fn is_write(body: &SetExpr) -> bool {
-    use SetExpr::{Delete, Insert, Merge, Update};
-    matches!(body, Insert(_) | Update(_) | Delete(_) | Merge(_))
 }
 
 fn classify_write(statement: Statement, with: Option<ast::With>) -> Result<Write> {

@@ -13,7 +13,7 @@ use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, Select, Statement, TableFactor, Visit, Visitor};
 
-use super::declaration::identifier;
+use super::identifier;
 
 /// The names that stand without a table in inner SELECTs of several tables. A plan no longer shows
 /// how a name was written.

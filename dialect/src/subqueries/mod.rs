@@ -12,7 +12,7 @@ use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
 pub use correlation::Correlations;
-pub use leftovers::optimizer_rules;
+pub use leftovers::Leftovers;
 pub use truth::SubqueryTests;
 
 /// Any subquery but a scalar one that is the same for every row.

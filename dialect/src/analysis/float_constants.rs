@@ -10,7 +10,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::expression_rule::rewrite_expressions;
+use crate::walk::rewrite_expressions;
 
 /// Must run before DataFusion's type coercion.
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Filter, Join, JoinType, LogicalPlan, lit};
 
 use super::{needs_join, reaches_past};
-use crate::expression_rule::has;
+use crate::walk::has;
 
 pub(super) fn into_filters(mut join: Join) -> Result<Transformed<LogicalPlan>> {
     let (moved, kept): (Vec<_>, Vec<_>) =

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 };
 
 use super::{is_correlated, needs_join};
-use crate::expression_rule::has;
+use crate::walk::has;
 
 pub(super) const OUTSIDE_WHERE: &str = "an outer column outside WHERE";
 

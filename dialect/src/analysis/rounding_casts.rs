@@ -10,7 +10,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, cast};
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::expression_rule::rewrite_expressions;
+use crate::walk::rewrite_expressions;
 
 /// Must run after DataFusion's type coercion.
 #[derive(Debug)]

@@ -11,9 +11,9 @@ use datafusion::logical_expr::{
     BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
-use veilql_exec::float_extreme;
 
-use crate::expression_rule::rewrite_expressions;
+use crate::aggregates::float_extreme;
+use crate::walk::rewrite_expressions;
 
 /// Keeps the optimiser from finding `x = 0.0 AND x = -0.0` false. Must run after type coercion.
 #[derive(Debug)]

@@ -3,20 +3,24 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::common::{Result, not_impl_err};
 use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, FunctionArguments, GroupByExpr, PipeOperator, Query,
-    Select, Statement, TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
+    Select, SetExpr, Statement, TableFactor, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::shared_keys::shares_keys;
-use super::statement::is_write;
-use crate::{Error, Result};
 
 pub(super) fn vet(statement: &mut Statement) -> Result<()> {
     match statement.visit(&mut Vetting) {
         ControlFlow::Continue(()) => Ok(()),
-        ControlFlow::Break(syntax) => Err(Error::invalid(format!("{syntax} is not supported"))),
+        ControlFlow::Break(syntax) => not_impl_err!("{syntax} is not supported"),
     }
+}
+
+pub fn is_write(body: &SetExpr) -> bool {
+    use SetExpr::{Delete, Insert, Merge, Update};
+    matches!(body, Insert(_) | Update(_) | Delete(_) | Merge(_))
 }
 
 struct Vetting;

@@ -34,7 +34,7 @@ fn union(Values { schema, values }: &Values) -> Result<LogicalPlan> {
 }
 
 /// The rows of one plan or more.
-pub(super) fn all_of(plans: Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
+pub fn all_of(plans: Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
     match plans.as_slice() {
         [only] => Ok(LogicalPlan::clone(only)),
         _ => Union::try_new_with_loose_types(plans).map(LogicalPlan::Union),

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 use super::{Total, is_correlated, is_test, join_conditions, unprojected};
-use crate::expression_rule::has;
+use crate::walk::has;
 
 /// Must run before DataFusion's type coercion. It first moves the subqueries out of joins.
 #[derive(Debug)]

@@ -18,7 +18,7 @@ use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContex
 
 use super::hoist::{self, Repeats, refusal};
 use super::{Total, is_correlated, needs_join, outer_columns, reaches_past, unprojected};
-use crate::expression_rule::{has, node_has, rewrite_expressions};
+use crate::walk::{has, node_has, rewrite_expressions};
 
 /// Must run last: after the casts are in place, and the windows of `RepeatedRows`.
 #[derive(Debug)]

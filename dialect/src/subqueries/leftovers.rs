@@ -13,18 +13,11 @@ use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
 use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
 
 use super::is_test;
-use crate::expression_rule::node_has;
+use crate::walk::node_has;
 
-/// DataFusion's optimiser rules, with the refusal straight after those that make the joins.
-pub fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
-    let mut rules = Optimizer::new().rules;
-    let last = rules.iter().position(|rule| rule.name() == DecorrelateLateralJoin::new().name());
-    rules.insert(last.expect("DataFusion has this rule") + 1, Arc::new(Leftovers));
-    rules
-}
-
+/// Must come straight after the rules that make the joins.
 #[derive(Debug)]
-struct Leftovers;
+pub struct Leftovers;
 
 impl OptimizerRule for Leftovers {
     fn name(&self) -> &str {

@@ -5,21 +5,19 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::datasource::source_as_provider;
+use datafusion::functions_table::generate_series::GenerateSeriesTable;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
-use veilql_exec::plan::provider_of;
-
-use crate::StoredTable;
 
 pub(crate) fn tell_apart(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut calls: Vec<Arc<dyn TableSource>> = Vec::new();
     let renamed = plan.transform_up_with_subqueries(|node| {
         let LogicalPlan::TableScan(scan) = &node else { return Ok(Transformed::no(node)) };
-        let is_table =
-            StoredTable::of(scan).is_some() || provider_of::<CteWorkTable>(scan).is_some();
-        if is_table || !scan.table_name.table().ends_with("()") {
+        let is_series =
+            source_as_provider(&scan.source).is_ok_and(|it| it.is::<GenerateSeriesTable>());
+        if !is_series {
             return Ok(Transformed::no(node));
         }
         let known = calls.iter().position(|call| Arc::ptr_eq(call, &scan.source));

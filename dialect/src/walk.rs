@@ -1,10 +1,12 @@
+//! Searches and rewrites of a plan's expressions.
+
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-pub(crate) fn has(expression: &Expr, is_it: impl Fn(&Expr) -> bool) -> bool {
+pub fn has(expression: &Expr, is_it: impl Fn(&Expr) -> bool) -> bool {
     expression.exists(|part| Ok(is_it(part))).expect("the test cannot fail")
 }
 

@@ -1,0 +1,48 @@
+//! Settles a plan's types, and gives each operator its meaning, before anything is optimised.
+
+mod float_constants;
+mod repeated_rows;
+mod rounding_casts;
+mod table_functions;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+
+use crate::lowering::ZeroConstants;
+use crate::subqueries::{Correlations, SubqueryTests};
+
+pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
+    vec![
+        Arc::new(Rule("table_functions", table_functions::tell_apart)),
+        Arc::new(SubqueryTests),
+        Arc::new(float_constants::FloatConstants),
+        Arc::new(ResolveGroupingFunction::new()),
+        Arc::new(TypeCoercion::new()),
+        // From here on the operands of each operator have one type.
+        Arc::new(rounding_casts::RoundingCasts),
+        Arc::new(ZeroConstants),
+        Arc::new(repeated_rows::RepeatedRows),
+        // Last, since it refuses some of what the others add to a subquery.
+        Arc::new(Correlations),
+    ]
+}
+
+/// A named rewrite of the whole plan.
+#[derive(Debug)]
+struct Rule(&'static str, fn(LogicalPlan) -> Result<LogicalPlan>);
+
+impl AnalyzerRule for Rule {
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        self.1(plan)
+    }
+}

@@ -1,0 +1,75 @@
+//! What VeilQL corrects in DataFusion's SQL, so that a statement gives PostgreSQL's or DuckDB's
+//! answer, or an error. Nothing here knows of keys, hosts or stored tables.
+//!
+//! A statement goes through these phases. Each has one ordered list, in its `mod.rs`.
+//!
+//! 1. `syntax` parses it, refuses what DataFusion would ignore, and has it planned.
+//! 2. `analysis` settles types, and gives each operator its meaning.
+//! 3. `optimizer` is those of DataFusion's rules that keep the rows, and ours in place of the rest.
+//! 4. `lowering` adapts the optimised plan to how DataFusion's operators work.
+//! 5. `physical` is the rules and settings of whichever side runs the plan.
+//!
+//! `functions` and `aggregates` replace DataFusion's of the same names. Each file in `tests/sql`
+//! also runs on stock DataFusion, and must fail there, so an upgrade shows what can be deleted.
+
+#![forbid(unsafe_code)]
+
+mod aggregates;
+mod analysis;
+mod functions;
+mod lowering;
+mod optimizer;
+mod physical;
+mod subqueries;
+#[cfg(feature = "sql")]
+pub mod syntax;
+pub mod walk;
+
+use datafusion::common::Result;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionConfig;
+
+pub use physical::{EachNode, config};
+
+/// A session that can run a plan which [`optimize`] gave. `config` must start from [`config`].
+pub fn running_session(config: SessionConfig) -> SessionState {
+    with_functions(builder(config).build())
+}
+
+/// A session that can also plan. `config` must start from [`config`].
+#[cfg(feature = "sql")]
+pub fn planning_session(config: SessionConfig) -> SessionState {
+    with_functions(syntax::with_planners(builder(config)).build())
+}
+
+/// Adds the functions that a plan may name, in place of DataFusion's of the same names.
+pub fn register_functions(registry: &mut dyn FunctionRegistry) -> Result<()> {
+    functions::all().into_iter().try_for_each(|it| registry.register_udf(it).map(drop))?;
+    aggregates::all().into_iter().try_for_each(|it| registry.register_udaf(it).map(drop))?;
+    aggregates::windows().into_iter().try_for_each(|it| registry.register_udwf(it).map(drop))
+}
+
+/// Settles the types of a plan that is as the SQL planner left it.
+pub fn analyze(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})
+}
+
+/// Makes a plan that [`analyze`] gave ready to run.
+pub fn optimize(plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+    lowering::lower(state.optimizer().optimize(plan, state, |_, _| {})?)
+}
+
+fn builder(config: SessionConfig) -> SessionStateBuilder {
+    SessionStateBuilder::new()
+        .with_config(config)
+        .with_default_features()
+        .with_analyzer_rules(analysis::rules())
+        .with_optimizer_rules(optimizer::rules())
+        .with_physical_optimizer_rules(physical::rules())
+}
+
+fn with_functions(mut state: SessionState) -> SessionState {
+    register_functions(&mut state).expect("a session takes any function");
+    state
+}

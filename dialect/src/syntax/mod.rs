@@ -1,0 +1,44 @@
+//! From a parsed statement to a logical plan that says what was written.
+
+mod bare_names;
+mod shared_keys;
+mod values;
+mod vetting;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::planner::IdentNormalizer;
+use datafusion::sql::sqlparser::ast::{Ident, Statement};
+
+use bare_names::BareNames;
+pub use values::all_of;
+pub use vetting::is_write;
+
+/// Has `planner` plan `statement`, with corrections before and after.
+pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
+    mut statement: Box<Statement>,
+    planner: impl FnOnce(Box<Statement>) -> Planned,
+) -> Result<LogicalPlan> {
+    vetting::vet(&mut statement)?;
+    let bare_names = BareNames::of(&statement);
+    shared_keys::bracket(&mut statement);
+
+    let plan = planner(statement).await?;
+
+    bare_names.check(&plan)?;
+    let plan = shared_keys::finish(plan)?;
+    values::unfold_subqueries(plan)
+}
+
+/// A name as SQL reads it: in lower case, unless it is in double quotes.
+pub fn identifier(identifier: Ident) -> String {
+    IdentNormalizer::default().normalize(identifier)
+}
+
+pub(crate) fn with_planners(mut session: SessionStateBuilder) -> SessionStateBuilder {
+    session.relation_planners().get_or_insert_default().push(Arc::new(shared_keys::SharedKeys));
+    session
+}
