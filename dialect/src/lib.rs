@@ -71,5 +71,8 @@ fn builder(config: SessionConfig) -> SessionStateBuilder {
 
 fn with_functions(mut state: SessionState) -> SessionState {
     register_functions(&mut state).expect("a session takes any function");
+    for (name, function) in functions::table_functions() {
+        state.register_udtf(name, function);
+    }
     state
 }

@@ -1,5 +1,6 @@
 //! Settles a plan's types, and gives each operator its meaning, before anything is optimised.
 
+mod calls;
 mod float_constants;
 mod repeated_rows;
 mod rounding_casts;
@@ -20,6 +21,7 @@ use crate::subqueries::{Correlations, SubqueryTests};
 pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     vec![
         Arc::new(Rule("table_functions", table_functions::tell_apart)),
+        Arc::new(Rule("calls", calls::bind)),
         Arc::new(SubqueryTests),
         Arc::new(float_constants::FloatConstants),
         Arc::new(ResolveGroupingFunction::new()),

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::datasource::source_as_provider;
@@ -15,8 +16,8 @@ pub(crate) fn tell_apart(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut calls: Vec<Arc<dyn TableSource>> = Vec::new();
     let renamed = plan.transform_up_with_subqueries(|node| {
         let LogicalPlan::TableScan(scan) = &node else { return Ok(Transformed::no(node)) };
-        let is_series =
-            source_as_provider(&scan.source).is_ok_and(|it| it.is::<GenerateSeriesTable>());
+        let is_series = source_as_provider(&scan.source)
+            .is_ok_and(|it| it.is::<GenerateSeriesTable>() || it.is::<StreamingTable>());
         if !is_series {
             return Ok(Transformed::no(node));
         }

@@ -1,6 +1,7 @@
 //! From a parsed statement to a logical plan that says what was written.
 
 mod bare_names;
+mod calls;
 mod shared_keys;
 mod values;
 mod vetting;
@@ -25,6 +26,7 @@ pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
     vetting::vet(&mut statement)?;
     let bare_names = BareNames::of(&statement);
     shared_keys::bracket(&mut statement);
+    calls::translate_patterns(&mut statement);
 
     let plan = planner(statement).await?;
 
@@ -40,5 +42,6 @@ pub fn identifier(identifier: Ident) -> String {
 
 pub(crate) fn with_planners(mut session: SessionStateBuilder) -> SessionStateBuilder {
     session.relation_planners().get_or_insert_default().push(Arc::new(shared_keys::SharedKeys));
+    session.expr_planners().get_or_insert_default().insert(0, Arc::new(calls::Calls));
     session
 }

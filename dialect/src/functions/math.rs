@@ -1,0 +1,46 @@
+//! Functions of real numbers work in DOUBLE, whatever they are given. DataFusion's keep a REAL's
+//! few digits, and simplify `log` and `power` by identities that fail for NULL, 0 and 1.
+
+use arrow::array::Float64Array;
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::exec_err;
+
+use super::define::Function;
+use super::kinds::double;
+
+const OF_ONE_DOUBLE: [&str; 21] = [
+    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cos", "cosh", "cot", "degrees",
+    "exp", "ln", "log10", "log2", "radians", "sin", "sinh", "sqrt", "tan", "tanh",
+];
+
+pub(super) fn all() -> Vec<Function> {
+    let mut all = Vec::from(OF_ONE_DOUBLE.map(|name| Function::named(name).takes(&[double])));
+    all.extend([Function::named("atan2").takes(&[double, double]), power(), log()]);
+    all
+}
+
+fn power() -> Function {
+    Function::named("power").takes(&[double, double]).gives(DataType::Float64).runs(|call| {
+        let (base, exponent) = (call.values::<Float64Type>(0)?, call.values::<Float64Type>(1)?);
+        call.each::<Float64Array, _>(|row| {
+            let (base, exponent) = (base(row)?, exponent(row)?);
+            Some(match base == 0.0 && exponent < 0.0 {
+                true => exec_err!("zero raised to a negative power is undefined"),
+                false => Ok(base.powf(exponent)),
+            })
+        })
+    })
+}
+
+/// Through `log10`, so that `log(1000)` is 3 and not just under it.
+fn log() -> Function {
+    let log = Function::named("log").takes_optional(&[double], &[double]);
+    log.gives(DataType::Float64).runs(|call| {
+        let value = call.values::<Float64Type>(call.count() - 1)?;
+        let base = (call.count() == 2).then(|| call.values::<Float64Type>(0)).transpose()?;
+        call.each::<Float64Array, _>(|row| {
+            let divisor = base.as_ref().map_or(Some(1.0), |base| base(row).map(f64::log10))?;
+            Some(Ok(value(row)?.log10() / divisor))
+        })
+    })
+}
