@@ -2,6 +2,7 @@
 
 mod calls;
 mod float_constants;
+mod frames;
 mod repeated_rows;
 mod rounding_casts;
 mod table_functions;
@@ -25,7 +26,9 @@ pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
         Arc::new(SubqueryTests),
         Arc::new(float_constants::FloatConstants),
         Arc::new(ResolveGroupingFunction::new()),
+        Arc::new(Rule("hide_frames", frames::hide)),
         Arc::new(TypeCoercion::new()),
+        Arc::new(Rule("settle_frames", frames::settle)),
         // From here on the operands of each operator have one type.
         Arc::new(rounding_casts::RoundingCasts),
         Arc::new(ZeroConstants),

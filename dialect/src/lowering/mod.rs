@@ -1,6 +1,7 @@
 //! Adapts the optimised plan to how DataFusion's operators work. These rewrites come last, because
 //! the optimiser makes what they look for, or would undo them.
 
+mod extremes;
 mod float_equality;
 
 use datafusion::common::Result;
@@ -8,7 +9,8 @@ use datafusion::logical_expr::LogicalPlan;
 
 pub(crate) use float_equality::ZeroConstants;
 
-const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] = &[float_equality::rewrite];
+const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] =
+    &[extremes::rewrite, float_equality::rewrite];
 
 pub(crate) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     STEPS.iter().try_fold(plan, |plan, step| step(plan))

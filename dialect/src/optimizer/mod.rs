@@ -1,5 +1,7 @@
 //! The optimiser's rules. They are listed here, so that an upgrade of DataFusion adds none unseen.
 
+mod single_distinct;
+
 use std::sync::Arc;
 
 use datafusion::optimizer::OptimizerRule;
@@ -27,7 +29,6 @@ use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggreg
 use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
 use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
 use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
-use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
 use datafusion::optimizer::unions_to_filter::UnionsToFilter;
 
 use crate::subqueries::Leftovers;
@@ -56,7 +57,7 @@ pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         // Before filters move, since they cannot pass a limit.
         Arc::new(PushDownLimit::new()),
         Arc::new(PushDownFilter::new()),
-        Arc::new(SingleDistinctToGroupBy::new()),
+        Arc::new(single_distinct::SingleDistinct),
         Arc::new(EliminateGroupByConstant::new()),
         Arc::new(CommonSubexprEliminate::new()),
         Arc::new(ExtractLeafExpressions::new()),

@@ -1,5 +1,6 @@
 //! From a parsed statement to a logical plan that says what was written.
 
+mod aggregate_calls;
 mod bare_names;
 mod calls;
 mod shared_keys;
@@ -43,5 +44,6 @@ pub fn identifier(identifier: Ident) -> String {
 pub(crate) fn with_planners(mut session: SessionStateBuilder) -> SessionStateBuilder {
     session.relation_planners().get_or_insert_default().push(Arc::new(shared_keys::SharedKeys));
     session.expr_planners().get_or_insert_default().insert(0, Arc::new(calls::Calls));
+    session.expr_planners().get_or_insert_default().push(Arc::new(aggregate_calls::AggregateCalls));
     session
 }
