@@ -20,8 +20,8 @@ use super::sliding::{Replay, StateQueue};
 /// What a function keeps of its rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Keeps {
-    /// A few numbers, which it takes a row back from only if that is exact.
-    Total,
+    /// A few numbers. If it offers to take a row back, that is exact.
+    Retractable,
     /// A few numbers. Its own way of taking a row back is not used.
     Summary,
     /// Many values, whose order does not matter.
@@ -74,12 +74,16 @@ impl AggregateUDFImpl for WithClauses {
         &self,
         arguments: AccumulatorArgs,
     ) -> Result<Box<dyn Accumulator>> {
-        let (call, is_distinct) = (self.plain_call(&arguments), arguments.is_distinct);
-        let own = self.accumulator(arguments)?;
+        if arguments.is_distinct {
+            return self.accumulator(arguments);
+        }
+        let call = self.plain_call(&arguments);
         Ok(match self.keeps {
-            _ if is_distinct => own,
-            Keeps::Total if own.supports_retract_batch() => own,
-            Keeps::Total | Keeps::Summary => Box::new(StateQueue::new(call)?),
+            Keeps::Retractable => match self.function.create_sliding_accumulator(arguments)? {
+                own if own.supports_retract_batch() => own,
+                _ => Box::new(StateQueue::new(call)?),
+            },
+            Keeps::Summary => Box::new(StateQueue::new(call)?),
             Keeps::Values | Keeps::Sequence => Box::new(Replay::new(call)),
         })
     }

@@ -1,8 +1,7 @@
 //! Aggregate and window functions, in place of DataFusion's of the same names.
 
 mod clauses;
-mod compound_extreme;
-mod float_extreme;
+mod extremes;
 mod gathered;
 mod intervals;
 mod moments;
@@ -22,19 +21,19 @@ use datafusion::functions_window::{lead_lag, ntile, rank, row_number};
 use datafusion::logical_expr::{AggregateUDF, WindowUDF};
 
 use clauses::{Keeps, WithClauses};
-pub(crate) use compound_extreme::compound_extreme;
-pub(crate) use float_extreme::float_extreme;
+pub(crate) use extremes::{extreme, is_compound};
 use percentile::Percentile;
 use ranks::SignedRank;
 use shift::Shift;
 use sum::Sum;
 
-/// DataFusion's `count`, `min`, `max`, `first_value` and `last_value` are left as they are.
+/// DataFusion's `count`, `first_value` and `last_value` stay. So do its `min` and `max`, until
+/// lowering finds a call that needs [`extreme`].
 pub(crate) fn all() -> Vec<Arc<AggregateUDF>> {
     let own = |function: AggregateUDF| Arc::new(function);
     let functions = [
-        (own(Sum::total().into()), Keeps::Total),
-        (own(Sum::average().into()), Keeps::Total),
+        (own(Sum::total().into()), Keeps::Retractable),
+        (own(Sum::average().into()), Keeps::Retractable),
         (stock::bit_and_or_xor::bit_and_udaf(), Keeps::Summary),
         (stock::bit_and_or_xor::bit_or_udaf(), Keeps::Summary),
         (stock::bit_and_or_xor::bit_xor_udaf(), Keeps::Summary),
@@ -52,12 +51,8 @@ pub(crate) fn all() -> Vec<Arc<AggregateUDF>> {
     ];
     let statistics = statistics::all().map(|function| (own(function), Keeps::Summary));
     let functions = functions.into_iter().chain(statistics);
-    let extremes =
-        ["min", "max"].into_iter().flat_map(|it| [float_extreme(it), compound_extreme(it)]);
-    functions
-        .map(|(function, keeps)| WithClauses::of(function, keeps))
-        .chain(extremes.flatten())
-        .collect()
+    let functions = functions.map(|(function, keeps)| WithClauses::of(function, keeps));
+    functions.chain(["min", "max"].into_iter().filter_map(extreme)).collect()
 }
 
 pub(crate) fn windows() -> Vec<Arc<WindowUDF>> {

@@ -12,7 +12,6 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::aggregates::float_extreme;
 use crate::walk::rewrite_expressions;
 
 /// Keeps the optimiser from finding `x = 0.0 AND x = -0.0` false. Must run after type coercion.
@@ -85,21 +84,11 @@ fn expression(mut expression: Expr, schema: &DFSchema) -> Result<Transformed<Exp
         Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "nullif" => {
             unsign_zero(args, schema)
         }
-        Expr::AggregateFunction(call) => {
-            let call_is_float =
-                call.params.args.iter().all(|value| zero_of(value, schema).is_some());
-            match float_extreme(call.func.name()).filter(|_| call_is_float) {
-                Some(extreme) => {
-                    call.func = extreme;
-                    true
-                }
-                None if call.params.distinct => {
-                    let keys = call.params.order_by.iter_mut().map(|key| &mut key.expr);
-                    unsign_zero(call.params.args.iter_mut().chain(keys), schema)
-                }
-                None => unsign_zero(leading(&mut call.params.order_by), schema),
-            }
+        Expr::AggregateFunction(call) if call.params.distinct => {
+            let keys = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            unsign_zero(call.params.args.iter_mut().chain(keys), schema)
         }
+        Expr::AggregateFunction(call) => unsign_zero(leading(&mut call.params.order_by), schema),
         Expr::WindowFunction(call) => {
             let params = &mut call.params;
             let distinct = params.args.iter_mut().filter(|_| params.distinct);

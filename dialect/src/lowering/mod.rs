@@ -1,7 +1,7 @@
 //! Adapts the optimised plan to how DataFusion's operators work. These rewrites come last, because
 //! the optimiser makes what they look for, or would undo them.
 
-mod extremes;
+mod aggregate_calls;
 mod float_equality;
 
 use datafusion::common::Result;
@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 pub(crate) use float_equality::ZeroConstants;
 
 const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] =
-    &[extremes::rewrite, float_equality::rewrite];
+    &[aggregate_calls::rewrite, float_equality::rewrite];
 
 pub(crate) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     STEPS.iter().try_fold(plan, |plan, step| step(plan))

@@ -1,6 +1,8 @@
 //! Calls of aggregate and window functions, as they were written: refuses the clauses that
 //! DataFusion would ignore, and settles the types that depend on spelling.
 
+use std::ops::ControlFlow;
+
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, not_impl_err, plan_err};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction, WindowFunctionParams};
@@ -8,9 +10,46 @@ use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawWindowExpr,
 };
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition, cast};
+use datafusion::sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Statement,
+    WindowFrame, WindowType, visit_expressions_mut,
+};
 
 /// The one aggregate whose result is unsigned.
 const ESTIMATE: &str = "approx_distinct";
+
+/// For what an [`ExprPlanner`] is not shown. Named windows must have been written out.
+pub(super) fn prepare(statement: &mut Statement) -> Result<()> {
+    let outcome = visit_expressions_mut(statement, |expression| {
+        let ast::Expr::Function(call) = expression else { return ControlFlow::Continue(()) };
+        // DataFusion leaves a row's peers out of the default frame if it believes the key unique,
+        // as it still does after UNNEST.
+        if let Some(WindowType::WindowSpec(window)) = &mut call.over
+            && !window.order_by.is_empty()
+        {
+            window.window_frame.get_or_insert_with(WindowFrame::default);
+        }
+        match is_percentile_by_another_key(call) {
+            true => ControlFlow::Break(call.name.to_string()),
+            false => ControlFlow::Continue(()),
+        }
+    });
+    outcome
+        .break_value()
+        .map_or(Ok(()), |name| plan_err!("{name} can be ordered only by its value"))
+}
+
+/// DataFusion would take the percentile of the key.
+fn is_percentile_by_another_key(call: &ast::Function) -> bool {
+    let FunctionArguments::List(list) = &call.args else { return false };
+    let [FunctionArg::Unnamed(FunctionArgExpr::Expr(value)), _, ..] = list.args.as_slice() else {
+        return false;
+    };
+    let differs = |clause: &_| matches!(clause, FunctionArgumentClause::OrderBy(keys) if keys.iter().any(|key| key.expr != *value));
+    let is_percentile =
+        |name: String| name.contains("percentile_cont") || name.contains("quantile_cont");
+    list.clauses.iter().any(differs) && is_percentile(call.name.to_string().to_lowercase())
+}
 
 #[derive(Debug)]
 pub(super) struct AggregateCalls;
@@ -24,10 +63,11 @@ impl ExprPlanner for AggregateCalls {
         if call.distinct && !call.order_by.iter().all(|key| call.args.contains(&key.expr)) {
             return plan_err!("with DISTINCT, each ORDER BY key of {name} must be an argument");
         }
-        if name == "nth_value" && call.args.get(1).and_then(whole_constant) == Some(0) {
-            return plan_err!("nth_value counts from 1");
+        // Order is nothing to these, and DataFusion fails on it (apache/datafusion#25401).
+        if matches!(name, "count" | "min" | "max") {
+            call.order_by.clear();
         }
-        settle_arguments(name, &mut call.args);
+        settle_arguments(name, &mut call.args)?;
         if name != ESTIMATE {
             return Ok(PlannerResult::Original(call));
         }
@@ -39,10 +79,14 @@ impl ExprPlanner for AggregateCalls {
 
     fn plan_window(&self, mut call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
         let name = call.func_def.name();
-        if let WindowFunctionDefinition::WindowUDF(_) = call.func_def {
-            check_window_function(&call)?;
+        if matches!(call.func_def, WindowFunctionDefinition::WindowUDF(_))
+            && (call.distinct || call.filter.is_some())
+        {
+            return not_impl_err!(
+                "{name} takes no DISTINCT or FILTER, since it is not an aggregate"
+            );
         }
-        settle_arguments(name, &mut call.args);
+        settle_arguments(name, &mut call.args)?;
         if name != ESTIMATE {
             return Ok(PlannerResult::Original(call));
         }
@@ -60,25 +104,14 @@ impl ExprPlanner for AggregateCalls {
     }
 }
 
-fn check_window_function(call: &RawWindowExpr) -> Result<()> {
-    let name = call.func_def.name();
-    if call.distinct || call.filter.is_some() {
-        return not_impl_err!("{name} takes no DISTINCT or FILTER, since it is not an aggregate");
+fn settle_arguments(function: &str, arguments: &mut [Expr]) -> Result<()> {
+    if matches!(function, "count" | "first_value" | "last_value") && arguments.len() != 1 {
+        return plan_err!("{function} takes one argument");
     }
-    match (name, call.args.as_slice()) {
-        ("first_value" | "last_value", [] | [_, _, ..]) => plan_err!("{name} takes one argument"),
-        // DataFusion would count from the frame's end.
-        ("nth_value", [_, place]) if whole_constant(place).is_some_and(i64::is_negative) => {
-            plan_err!("nth_value counts from 1")
-        }
-        _ => Ok(()),
-    }
-}
-
-fn settle_arguments(function: &str, arguments: &mut [Expr]) {
     if function == "sum" {
         arguments.iter_mut().for_each(narrow_constants);
     }
+    Ok(())
 }
 
 /// A constant is a BIGINT, whose sum is a decimal. So that `sum(CASE ... THEN 1 ELSE 0 END)` is a

@@ -28,6 +28,7 @@ pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
     let bare_names = BareNames::of(&statement);
     shared_keys::bracket(&mut statement);
     calls::translate_patterns(&mut statement);
+    aggregate_calls::prepare(&mut statement)?;
 
     let plan = planner(statement).await?;
 
