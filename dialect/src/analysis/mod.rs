@@ -2,6 +2,7 @@
 
 mod calls;
 mod float_constants;
+mod fractions;
 mod frames;
 mod repeated_rows;
 mod rounding_casts;
@@ -23,6 +24,7 @@ pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     vec![
         Arc::new(Rule("table_functions", table_functions::tell_apart)),
         Arc::new(Rule("calls", calls::bind)),
+        Arc::new(Rule("fractions", fractions::keep)),
         Arc::new(SubqueryTests),
         Arc::new(float_constants::FloatConstants),
         Arc::new(ResolveGroupingFunction::new()),

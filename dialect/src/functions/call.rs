@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Int64Type};
-use datafusion::common::cast::as_primitive_array;
+use arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType, Int64Type};
+use datafusion::common::cast::{as_list_array, as_primitive_array};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
@@ -76,6 +77,19 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// The items of all the rows' lists, and where among them each row's are.
+    pub fn lists(&self, index: usize) -> Result<(&ArrayRef, Reader<'_, Range<usize>>)> {
+        let lists = as_list_array(&self.arrays[index])?;
+        let offset = |row: usize| lists.offsets()[row].as_usize();
+        Ok((lists.values(), reader(lists, move |row| offset(row)..offset(row + 1))))
+    }
+
+    /// An argument of any type, and where in it each row's value is, NULL or not.
+    pub fn items(&self, index: usize) -> (&ArrayRef, impl Fn(usize) -> usize) {
+        let step = usize::from(self.arrays[index].len() != 1);
+        (&self.arrays[index], move |row| row * step)
+    }
+
     /// For an argument that may be left out.
     pub fn integers_or(&self, index: usize, default: i64) -> Result<Reader<'_, i64>> {
         match index < self.count() {
@@ -117,8 +131,13 @@ impl<'a> Call<'a> {
 
     /// What DataFusion's function gives.
     pub fn stock(&self) -> Result<ArrayRef> {
+        self.stock_with(|_| {})
+    }
+
+    pub fn stock_with(&self, change: impl FnOnce(&mut [ColumnarValue])) -> Result<ArrayRef> {
         let Some(stock) = self.stock else { return internal_err!("no stock {}", self.name) };
-        let arguments = ScalarFunctionArgs { number_rows: self.rows, ..self.original.clone() };
+        let mut arguments = ScalarFunctionArgs { number_rows: self.rows, ..self.original.clone() };
+        change(&mut arguments.args);
         stock.inner().invoke_with_args(arguments)?.into_array(self.rows)
     }
 }

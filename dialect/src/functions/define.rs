@@ -7,12 +7,14 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{Result, internal_err, plan_err};
 use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
 use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
 
@@ -26,6 +28,7 @@ static STOCK: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
 
 type Form = dyn Fn(&[DataType]) -> Option<Vec<DataType>> + Send + Sync;
 type Gives = dyn Fn(&ReturnFieldArgs) -> Result<DataType> + Send + Sync;
+type Simplifies = fn(&[Expr]) -> Option<Expr>;
 type Runs = dyn Fn(&Call) -> Result<ArrayRef> + Send + Sync;
 
 pub(super) struct Function {
@@ -35,6 +38,7 @@ pub(super) struct Function {
     forms: Vec<Box<Form>>,
     gives: Option<Box<Gives>>,
     runs: Option<Box<Runs>>,
+    simplifies: Simplifies,
 }
 
 impl Function {
@@ -43,7 +47,25 @@ impl Function {
         let mut signature = Signature::user_defined(Volatility::Immutable);
         signature.parameter_names =
             stock.as_ref().and_then(|it| it.signature().parameter_names.clone());
-        Self { name, stock, signature, forms: Vec::new(), gives: None, runs: None }
+        Self {
+            name,
+            stock,
+            signature,
+            forms: Vec::new(),
+            gives: None,
+            runs: None,
+            simplifies: |_| None,
+        }
+    }
+
+    /// DataFusion's functions that have several signatures. It reports a call that fits none of
+    /// them as an internal error, which a definition that changes nothing else does not.
+    pub fn overloaded() -> impl Iterator<Item = Self> {
+        let is_overloaded = |it: &&Arc<ScalarUDF>| {
+            let signature = it.signature();
+            signature.type_signature.is_one_of() && signature.volatility == Volatility::Immutable
+        };
+        STOCK.values().filter(is_overloaded).map(|it| Self::named(it.name()))
     }
 
     /// Adds a form, which gives the types to cast the arguments to. The first that fits is used.
@@ -77,6 +99,11 @@ impl Function {
         })
     }
 
+    /// For a function of DataFusion's that gives unsigned numbers, whose differences would wrap.
+    pub fn signed(self, result: DataType) -> Self {
+        self.gives(result).runs(|call| Ok(cast(&call.stock()?, call.result_type())?))
+    }
+
     pub fn gives(self, result: DataType) -> Self {
         self.gives_by(move |_| Ok(result.clone()))
     }
@@ -92,6 +119,11 @@ impl Function {
         Self { runs: Some(Box::new(body)), ..self }
     }
 
+    /// `None` keeps the call.
+    pub fn simplifies(self, simplifies: Simplifies) -> Self {
+        Self { simplifies, ..self }
+    }
+
     fn form(&self, types: &[DataType]) -> Option<Vec<DataType>> {
         match &self.stock {
             Some(stock) if self.forms.is_empty() => stock_form(stock, types),
@@ -101,8 +133,16 @@ impl Function {
 }
 
 fn stock_form(stock: &ScalarUDF, types: &[DataType]) -> Option<Vec<DataType>> {
-    let fields: Vec<_> = types.iter().map(|it| Field::new("", it.clone(), true).into()).collect();
-    let cast = fields_with_udf(&fields, stock).ok()?;
+    let coerce = |kind: fn(&DataType) -> DataType| {
+        let fields: Vec<_> = types.iter().map(|it| Field::new("", kind(it), true).into()).collect();
+        fields_with_udf(&fields, stock).ok()
+    };
+    // A sum of integers is a decimal, and may be wanted as an integer.
+    let whole = |it: &DataType| match it {
+        DataType::Decimal128(_, 0) => DataType::Int64,
+        other => other.clone(),
+    };
+    let cast = coerce(DataType::clone).or_else(|| coerce(whole))?;
     Some(cast.iter().map(|it| it.data_type().clone()).collect())
 }
 
@@ -141,6 +181,11 @@ impl ScalarUDFImpl for Function {
             (None, None) => return internal_err!("{} has no type", self.name),
         };
         Ok(Field::new(self.name, result, true).into())
+    }
+
+    fn simplify(&self, arguments: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        let simpler = (self.simplifies)(&arguments);
+        Ok(simpler.map_or(ExprSimplifyResult::Original(arguments), ExprSimplifyResult::Simplified))
     }
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -29,6 +29,28 @@ pub(super) fn text(given: &DataType) -> Option<DataType> {
     }
 }
 
+/// Text, or a single value as a cast would spell it.
+pub(super) fn spelled(given: &DataType) -> Option<DataType> {
+    text(given).or_else(|| (!plain(given).is_nested()).then_some(Utf8))
+}
+
+pub(super) fn bytes(given: &DataType) -> Option<DataType> {
+    plain(given).is_binary().then_some(Binary)
+}
+
+pub(super) fn list(given: &DataType) -> Option<DataType> {
+    item(given).map(|item| DataType::new_list(item.clone(), true))
+}
+
+/// The type of a list's items.
+pub(super) fn item(list: &DataType) -> Option<&DataType> {
+    match list {
+        List(item) | LargeList(item) | FixedSizeList(item, _) => Some(item.data_type()),
+        Null => Some(&Null),
+        _ => None,
+    }
+}
+
 /// Never a number that may have a fraction, which the cast would lose.
 pub(super) fn integer(given: &DataType) -> Option<DataType> {
     let given = plain(given);

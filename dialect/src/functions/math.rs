@@ -1,21 +1,22 @@
 //! Functions of real numbers work in DOUBLE, whatever they are given. DataFusion's keep a REAL's
 //! few digits, and simplify `log` and `power` by identities that fail for NULL, 0 and 1.
 
-use arrow::array::Float64Array;
+use arrow::array::{Float64Array, Int64Array};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::exec_err;
 
 use super::define::Function;
 use super::kinds::double;
 
-const OF_ONE_DOUBLE: [&str; 21] = [
-    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cbrt", "cos", "cosh", "cot", "degrees",
-    "exp", "ln", "log10", "log2", "radians", "sin", "sinh", "sqrt", "tan", "tanh",
+const OF_ONE_DOUBLE: [&str; 19] = [
+    "acos", "asin", "atan", "atanh", "cbrt", "cos", "cosh", "cot", "degrees", "exp", "ln", "log10",
+    "log2", "radians", "sin", "sinh", "sqrt", "tan", "tanh",
 ];
 
 pub(super) fn all() -> Vec<Function> {
     let mut all = Vec::from(OF_ONE_DOUBLE.map(|name| Function::named(name).takes(&[double])));
-    all.extend([Function::named("atan2").takes(&[double, double]), power(), log()]);
+    all.extend([Function::named("atan2").takes(&[double, double]), power(), log(), sign()]);
+    all.extend([hyperbolic("acosh", f64::acosh), hyperbolic("asinh", f64::asinh)]);
     all
 }
 
@@ -42,5 +43,26 @@ fn log() -> Function {
             let divisor = base.as_ref().map_or(Some(1.0), |base| base(row).map(f64::log10))?;
             Some(Ok(value(row)?.log10() / divisor))
         })
+    })
+}
+
+/// Rust's overflow near the greatest float, where these differ from `ln(2x)` by nothing.
+fn hyperbolic(name: &'static str, inverse: fn(f64) -> f64) -> Function {
+    Function::named(name).takes(&[double]).runs(move |call| {
+        let value = call.values::<Float64Type>(0)?;
+        call.each::<Float64Array, _>(|row| {
+            Some(Ok(match value(row)? {
+                huge if huge.abs() > 1e300 => inverse(huge / 4.0) + 4_f64.ln().copysign(huge),
+                other => inverse(other),
+            }))
+        })
+    })
+}
+
+fn sign() -> Function {
+    Function::named("sign").takes(&[double]).gives(DataType::Int64).runs(|call| {
+        let value = call.values::<Float64Type>(0)?;
+        let sign = |value: f64| Ok(i64::from(value > 0.0) - i64::from(value < 0.0));
+        call.each::<Int64Array, _>(|row| value(row).map(sign))
     })
 }

@@ -4,13 +4,17 @@ mod call;
 mod case;
 mod define;
 mod kinds;
+mod lists;
 mod math;
 mod number_pattern;
 mod patterns;
 mod rounding;
 mod template;
+mod text;
 mod time;
+mod whole_numbers;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::logical_expr::expr::ScalarFunction;
@@ -18,18 +22,30 @@ use datafusion::logical_expr::{Expr, ScalarUDF};
 
 pub(crate) use time::table_functions;
 
-static ALL: LazyLock<Vec<Arc<ScalarUDF>>> = LazyLock::new(|| {
-    let groups = [case::all(), math::all(), patterns::all(), rounding::all(), time::all()];
-    groups.into_iter().flatten().map(|it| Arc::new(it.into())).chain([time::now()]).collect()
+static ALL: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
+    let groups = [
+        // First, so that the others take their place.
+        define::Function::overloaded().collect(),
+        case::all(),
+        lists::all(),
+        math::all(),
+        patterns::all(),
+        rounding::all(),
+        text::all(),
+        time::all(),
+        whole_numbers::all(),
+    ];
+    let all = groups.into_iter().flatten().map(|it| Arc::new(it.into())).chain([time::now()]);
+    all.map(|it| (it.name().to_owned(), it)).collect()
 });
 
 pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {
-    ALL.clone()
+    ALL.values().cloned().collect()
 }
 
 /// `None` where DataFusion's function is used.
 pub(crate) fn named(name: &str) -> Option<Arc<ScalarUDF>> {
-    ALL.iter().find(|function| function.name() == name).cloned()
+    ALL.get(name).cloned()
 }
 
 /// A call of one of the functions that are defined here.

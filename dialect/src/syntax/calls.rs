@@ -1,4 +1,5 @@
-//! Turns the syntax that stands for a function into a call of ours: SIMILAR TO, ESCAPE, EXTRACT.
+//! Turns the syntax that stands for a function into a call of ours: SIMILAR TO, ESCAPE, EXTRACT,
+//! and ANY or ALL of a list.
 
 use std::ops::ControlFlow;
 
@@ -6,13 +7,13 @@ use datafusion::common::Result;
 use datafusion::logical_expr::Expr as Planned;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, Ident, Statement,
-    UnaryOperator, Value, visit_expressions_mut,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, Ident,
+    Statement, UnaryOperator, Value, visit_expressions_mut,
 };
 
 use crate::functions;
 
-pub(super) fn translate_patterns(statement: &mut Statement) {
+pub(super) fn translate(statement: &mut Statement) {
     let take = |operand: &mut Expr| std::mem::replace(operand, Expr::value(Value::Null));
     let _ = visit_expressions_mut(statement, |expression| {
         match expression {
@@ -25,15 +26,33 @@ pub(super) fn translate_patterns(statement: &mut Statement) {
                 let escape = escape_char.take().map(Expr::Value);
                 let regex = call("similar_to_escape", [take(pattern)].into_iter().chain(escape));
                 let test = call("regexp_like", [take(expr), regex]);
-                *expression = match negated {
-                    true => Expr::UnaryOp { op: UnaryOperator::Not, expr: test.into() },
-                    false => test,
-                };
+                *expression = if *negated { not(test) } else { test };
+            }
+            Expr::AnyOp { left, compare_op, right, .. }
+                if !matches!(**right, Expr::Subquery(_)) =>
+            {
+                let operator = Expr::value(Value::SingleQuotedString(compare_op.to_string()));
+                *expression = call("compare_any", [take(left), operator, take(right)]);
+            }
+            Expr::AllOp { left, compare_op, right } if !matches!(**right, Expr::Subquery(_)) => {
+                let operator = Expr::value(Value::SingleQuotedString(opposite(compare_op)));
+                *expression = not(call("compare_any", [take(left), operator, take(right)]));
             }
             _ => {}
         }
         ControlFlow::<()>::Continue(())
     });
+}
+
+fn not(test: Expr) -> Expr {
+    Expr::UnaryOp { op: UnaryOperator::Not, expr: test.into() }
+}
+
+fn opposite(comparison: &BinaryOperator) -> String {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    let pairs = [(Eq, NotEq), (NotEq, Eq), (Lt, GtEq), (GtEq, Lt), (Gt, LtEq), (LtEq, Gt)];
+    let pair = pairs.iter().find(|(it, _)| it == comparison);
+    pair.map_or(comparison, |(_, opposite)| opposite).to_string()
 }
 
 fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
@@ -58,5 +77,13 @@ pub(super) struct Calls;
 impl ExprPlanner for Calls {
     fn plan_extract(&self, arguments: Vec<Planned>) -> Result<PlannerResult<Vec<Planned>>> {
         Ok(PlannerResult::Planned(functions::call("date_part", arguments)))
+    }
+
+    fn plan_substring(&self, arguments: Vec<Planned>) -> Result<PlannerResult<Vec<Planned>>> {
+        Ok(PlannerResult::Planned(functions::call("substr", arguments)))
+    }
+
+    fn plan_overlay(&self, arguments: Vec<Planned>) -> Result<PlannerResult<Vec<Planned>>> {
+        Ok(PlannerResult::Planned(functions::call("overlay", arguments)))
     }
 }

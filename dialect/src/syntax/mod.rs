@@ -27,8 +27,8 @@ pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
     vetting::vet(&mut statement)?;
     let bare_names = BareNames::of(&statement);
     shared_keys::bracket(&mut statement);
-    calls::translate_patterns(&mut statement);
     aggregate_calls::prepare(&mut statement)?;
+    calls::translate(&mut statement);
 
     let plan = planner(statement).await?;
 

@@ -1,0 +1,104 @@
+//! Functions of text and bytes, where DataFusion's panic, or give what neither engine gives.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray};
+use arrow::compute::cast;
+use arrow::compute::kernels::length::length as byte_length;
+use arrow::datatypes::{DataType, Int32Type, Int64Type};
+use datafusion::common::Result;
+
+use super::call::Call;
+use super::define::Function;
+use super::kinds::{bytes, integer, list, spelled, text};
+
+pub(super) fn all() -> Vec<Function> {
+    let padding = |name| Function::named(name).takes_if(pad_types).runs(pad);
+    let narrow = |given: &DataType| (*given == DataType::Int32).then_some(DataType::Int32);
+    vec![
+        Function::named("concat").takes_if(|types| one_text_type(types, 1)),
+        Function::named("concat_ws").takes_if(|types| one_text_type(types, 2)),
+        Function::named("character_length")
+            .takes(&[text])
+            .takes(&[bytes])
+            .takes(&[list])
+            .takes(&[spelled])
+            .gives(DataType::Int32)
+            .runs(length),
+        Function::named("substr").takes_optional(&[text, not_text], &[integer]),
+        Function::named("overlay"),
+        Function::named("left").takes(&[spelled, integer]),
+        Function::named("right").takes(&[spelled, integer]),
+        Function::named("repeat").takes(&[text, integer]),
+        Function::named("split_part"),
+        Function::named("chr").takes(&[integer]),
+        padding("lpad"),
+        padding("rpad"),
+        Function::named("to_hex").takes(&[narrow]).takes(&[integer]).runs(to_hex),
+        Function::named("encode").runs(encode),
+    ]
+}
+
+/// In PostgreSQL, `substring(a FROM 'b')` searches for a pattern.
+fn not_text(given: &DataType) -> Option<DataType> {
+    integer(given).filter(|_| !given.is_string())
+}
+
+/// Each value is cast to text, and so is spelled as SQL spells it.
+fn one_text_type(types: &[DataType], least: usize) -> Option<Vec<DataType>> {
+    let texts: Vec<_> = types.iter().map(spelled).collect::<Option<_>>()?;
+    let widest =
+        [DataType::LargeUtf8, DataType::Utf8View].into_iter().find(|it| texts.contains(it));
+    (types.len() >= least).then(|| vec![widest.unwrap_or(DataType::Utf8); types.len()])
+}
+
+fn length(call: &Call) -> Result<ArrayRef> {
+    Ok(match call.type_of(0).is_string() {
+        true => cast(&call.stock()?, &DataType::Int32)?,
+        false => byte_length(&call.array(0)?)?,
+    })
+}
+
+fn pad_types(types: &[DataType]) -> Option<Vec<DataType>> {
+    let ([value, length] | [value, length, _]) = types else { return None };
+    let fill = types.get(2).map(spelled);
+    [Some(spelled(value)), Some(integer(length)), fill].into_iter().flatten().collect()
+}
+
+/// DataFusion's panics on a negative length, which means 0.
+fn pad(call: &Call) -> Result<ArrayRef> {
+    let length = call.values::<Int64Type>(1)?;
+    if (0..call.rows).filter_map(&length).all(|it| it >= 0) {
+        return call.stock();
+    }
+    let lengths: Int64Array = (0..call.rows).map(|row| Some(length(row)?.max(0))).collect();
+    call.stock_with(|arguments| arguments[1] = (Arc::new(lengths) as ArrayRef).into())
+}
+
+/// A negative number has as many digits as its type.
+fn to_hex(call: &Call) -> Result<ArrayRef> {
+    if *call.type_of(0) == DataType::Int64 {
+        return call.stock();
+    }
+    let value = call.values::<Int32Type>(0)?;
+    call.each::<StringArray, _>(|row| Some(Ok(format!("{:x}", value(row)?))))
+}
+
+/// PostgreSQL's base64 is padded, and has a newline after each 76 characters of data.
+fn encode(call: &Call) -> Result<ArrayRef> {
+    let (encoded, format) = (cast(&call.stock()?, &DataType::Utf8)?, call.texts(1)?);
+    let encoded = encoded.as_string::<i32>();
+    let texts = call.each::<StringArray, _>(|row| {
+        let digits = encoded.is_valid(row).then(|| encoded.value(row))?;
+        if format(row)? == "hex" {
+            return Some(Ok(digits.to_owned()));
+        }
+        let (mut text, mut rest) = (String::new(), digits.trim_end_matches('='));
+        while let Some((line, after)) = rest.split_at_checked(76) {
+            text.extend([line, "\n"]);
+            rest = after;
+        }
+        Some(Ok(text + rest + &"=".repeat(rest.len().next_multiple_of(4) - rest.len())))
+    })?;
+    Ok(cast(&texts, call.result_type())?)
+}
