@@ -9,20 +9,24 @@
 //! 4. `lowering` adapts the optimised plan to how DataFusion's operators work.
 //! 5. `physical` is the rules and settings of whichever side runs the plan.
 //!
-//! `functions` and `aggregates` replace DataFusion's of the same names. Each file in `tests/sql`
+//! `operators` and `casts` stand in for DataFusion's arithmetic and conversions, by the rules in
+//! `types`. `functions` and `aggregates` replace DataFusion's of the same names. Each file in `tests/sql`
 //! also runs on stock DataFusion, and must fail there, so an upgrade shows what can be deleted.
 
 #![forbid(unsafe_code)]
 
 mod aggregates;
 mod analysis;
+mod casts;
 mod functions;
 mod lowering;
+mod operators;
 mod optimizer;
 mod physical;
 mod subqueries;
 #[cfg(feature = "sql")]
 pub mod syntax;
+pub mod types;
 pub mod walk;
 
 use datafusion::common::Result;
@@ -30,6 +34,7 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder}
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
 
+pub use casts::cast;
 pub use physical::{EachNode, config};
 
 /// A session that can run a plan which [`optimize`] gave. `config` must start from [`config`].
@@ -45,7 +50,8 @@ pub fn planning_session(config: SessionConfig) -> SessionState {
 
 /// Adds the functions that a plan may name, in place of DataFusion's of the same names.
 pub fn register_functions(registry: &mut dyn FunctionRegistry) -> Result<()> {
-    functions::all().into_iter().try_for_each(|it| registry.register_udf(it).map(drop))?;
+    let scalars = operators::all().into_iter().chain(functions::all());
+    scalars.into_iter().try_for_each(|it| registry.register_udf(it).map(drop))?;
     aggregates::all().into_iter().try_for_each(|it| registry.register_udaf(it).map(drop))?;
     aggregates::windows().into_iter().try_for_each(|it| registry.register_udwf(it).map(drop))
 }

@@ -1,10 +1,19 @@
 //! Searches and rewrites of a plan's expressions.
 
+use std::sync::Arc;
+
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
+
+use crate::casts::TRY_CAST;
+use crate::operators::ordering::NANOSECONDS;
+
+/// Takes a part of an expression, and the columns that it can name.
+type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
 
 pub fn has(expression: &Expr, is_it: impl Fn(&Expr) -> bool) -> bool {
     expression.exists(|part| Ok(is_it(part))).expect("the test cannot fail")
@@ -21,22 +30,121 @@ pub(crate) fn node_has(node: &LogicalPlan, is_it: impl Fn(&Expr) -> bool) -> boo
     found
 }
 
+/// Whether the expression may raise an error on some rows and not on others.
+pub(crate) fn can_fail(expression: &Expr) -> bool {
+    // The host and the keyword indexes must find the first two outside any guard.
+    let never_fail = ["lower", "matches", "upper", "get_field", NANOSECONDS.name, TRY_CAST.name];
+    has(
+        expression,
+        |part| matches!(part, Expr::ScalarFunction(call) if !never_fail.contains(&call.name())),
+    )
+}
+
 /// Rewrites, from its leaves up, each expression of which some part `matters`. Names are kept.
 pub(crate) fn rewrite_expressions(
     plan: LogicalPlan,
     matters: fn(&Expr) -> bool,
-    rewrite: fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+    rewrite: Rewrite,
 ) -> Result<LogicalPlan> {
-    plan.transform_up_with_subqueries(|node| {
-        if !node_has(&node, matters) {
-            return Ok(Transformed::no(node));
-        }
-        let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-        node.map_expressions(|expression| {
-            let name = names.save(&expression);
-            let rewritten = expression.transform_up(|part| rewrite(part, &schema))?;
-            Ok(rewritten.update_data(|rewritten| name.restore(rewritten)))
-        })
+    plan.transform_up_with_subqueries(|node| match node_has(&node, matters) {
+        true => map_named(node, |whole, schema| whole.transform_up(|part| rewrite(part, schema))),
+        false => Ok(Transformed::no(node)),
     })
     .data()
+}
+
+/// Gives `rewrite` each of the node's own expressions, with the columns that it can name. The
+/// node's outputs keep their names.
+pub(crate) fn map_named(
+    node: LogicalPlan,
+    mut rewrite: impl FnMut(Expr, &DFSchemaRef) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let (inputs, names) = (node.inputs(), NamePreserver::new(&node));
+    let all = match inputs[..] {
+        [only] => only.schema().clone(),
+        _ => Arc::new(merge_schema(&inputs)),
+    };
+    // A join's keys come first, in pairs. The two sides of a set operation may share names.
+    let keys = if let LogicalPlan::Join(join) = &node { join.on.len() * 2 } else { 0 };
+    let sides: Vec<_> = inputs.iter().cycle().take(keys).map(|it| it.schema().clone()).collect();
+    let (mut sides, has_names) =
+        (sides.into_iter(), !matches!(node, LogicalPlan::Values(_) | LogicalPlan::Sort(_)));
+    let mut named = |expression: Expr| {
+        let name = has_names.then(|| names.save(&expression));
+        let rewritten = rewrite(expression, &sides.next().unwrap_or_else(|| all.clone()))?;
+        Ok(match name.filter(|_| rewritten.transformed) {
+            Some(name) => rewritten.update_data(|it| name.restore(it)),
+            None => rewritten,
+        })
+    };
+    node.map_expressions(|expression| match expression {
+        Expr::GroupingSet(_) => expression.map_children(&mut named),
+        other => named(other),
+    })
+}
+
+/// For rewrites that may change a type. Each node is rewritten after its inputs and after its own
+/// expressions, and everything that names its columns learns their new types, subqueries too.
+pub(crate) fn rewrite_and_retype(
+    plan: LogicalPlan,
+    expression: Rewrite,
+    node: fn(LogicalPlan) -> Result<LogicalPlan>,
+) -> Result<LogicalPlan> {
+    Retyping { expression, node }.plan(plan, &[])
+}
+
+struct Retyping {
+    expression: Rewrite,
+    node: fn(LogicalPlan) -> Result<LogicalPlan>,
+}
+
+impl Retyping {
+    fn plan(&self, plan: LogicalPlan, outer: &[DFSchemaRef]) -> Result<LogicalPlan> {
+        // After the outer queries come the nodes whose parents are still to be done. Among those are
+        // the tables that a LATERAL subquery can name.
+        let mut scopes = outer.to_vec();
+        let retyped = plan.transform_up(|node| {
+            let inputs = if let LogicalPlan::Subquery(_) = node { 1 } else { node.inputs().len() };
+            scopes.truncate(scopes.len() - inputs);
+            let node = map_named(node, |whole, schema| {
+                whole.transform_up(|part| self.part(part, schema, &scopes))
+            })?;
+            let node = match (self.node)(node.data)?.recompute_schema()? {
+                LogicalPlan::Subquery(rows) => {
+                    let outer_ref_columns = rows.subquery.all_out_ref_exprs();
+                    LogicalPlan::Subquery(Subquery { outer_ref_columns, ..rows })
+                }
+                other => other,
+            };
+            scopes.push(node.schema().clone());
+            Ok(Transformed::yes(node))
+        });
+        retyped.data()
+    }
+
+    fn part(
+        &self,
+        mut part: Expr,
+        schema: &DFSchemaRef,
+        outer: &[DFSchemaRef],
+    ) -> Result<Transformed<Expr>> {
+        match &mut part {
+            Expr::OuterReferenceColumn(field, column) => {
+                let found =
+                    outer.iter().rev().find_map(|it| it.qualified_field_from_column(column).ok());
+                found.into_iter().for_each(|(_, own)| *field = own.clone());
+            }
+            Expr::ScalarSubquery(rows)
+            | Expr::Exists(Exists { subquery: rows, .. })
+            | Expr::InSubquery(InSubquery { subquery: rows, .. })
+            | Expr::SetComparison(SetComparison { subquery: rows, .. }) => {
+                let plan = Arc::unwrap_or_clone(std::mem::take(&mut rows.subquery));
+                rows.subquery =
+                    Arc::new(self.plan(plan, &[outer, std::slice::from_ref(schema)].concat())?);
+                rows.outer_ref_columns = rows.subquery.all_out_ref_exprs();
+            }
+            _ => {}
+        }
+        (self.expression)(part, schema)
+    }
 }

@@ -14,7 +14,6 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::collect;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use veilql_dialect::syntax;
@@ -28,7 +27,7 @@ enum Session {
 async fn corrected(context: &SessionContext, sql: &str) -> Result<Vec<RecordBatch>> {
     let mut state = context.state();
     state.mark_start_execution();
-    let statement = Parser::new(&GenericDialect).try_with_sql(sql)?.parse_statement()?;
+    let statement = Parser::new(&syntax::Grammar).try_with_sql(sql)?.parse_statement()?;
     let planner = |statement| state.statement_to_plan(Statement::Statement(statement));
     let plan = syntax::plan(statement.into(), planner).await?;
     if let LogicalPlan::Ddl(_) = plan {

@@ -1,12 +1,15 @@
 //! Settles a plan's types, and gives each operator its meaning, before anything is optimised.
 
 mod calls;
-mod float_constants;
 mod fractions;
 mod frames;
+mod column_types;
+mod comparisons;
+mod filtered_arguments;
+mod meanings;
 mod repeated_rows;
-mod rounding_casts;
 mod table_functions;
+mod typing;
 
 use std::sync::Arc;
 
@@ -19,6 +22,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
 use crate::lowering::ZeroConstants;
 use crate::subqueries::{Correlations, SubqueryTests};
+pub(crate) use column_types::AS_WRITTEN;
 
 pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     vec![
@@ -26,13 +30,15 @@ pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
         Arc::new(Rule("calls", calls::bind)),
         Arc::new(Rule("fractions", fractions::keep)),
         Arc::new(SubqueryTests),
-        Arc::new(float_constants::FloatConstants),
+        // It finds its arguments among the groups, so before either is rewritten.
         Arc::new(ResolveGroupingFunction::new()),
         Arc::new(Rule("hide_frames", frames::hide)),
+        Arc::new(Rule("typing", typing::settle)),
         Arc::new(TypeCoercion::new()),
         Arc::new(Rule("settle_frames", frames::settle)),
         // From here on the operands of each operator have one type.
-        Arc::new(rounding_casts::RoundingCasts),
+        Arc::new(Rule("meanings", meanings::assign)),
+        Arc::new(Rule("filtered_arguments", filtered_arguments::guard)),
         Arc::new(ZeroConstants),
         Arc::new(repeated_rows::RepeatedRows),
         // Last, since it refuses some of what the others add to a subquery.

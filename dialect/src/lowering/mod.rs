@@ -3,14 +3,21 @@
 
 mod aggregate_calls;
 mod float_equality;
+mod guards;
+mod interval_keys;
 
 use datafusion::common::Result;
 use datafusion::logical_expr::LogicalPlan;
 
 pub(crate) use float_equality::ZeroConstants;
 
-const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] =
-    &[aggregate_calls::rewrite, float_equality::rewrite];
+const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] = &[
+    guards::rewrite,
+    aggregate_calls::rewrite,
+    interval_keys::rewrite,
+    // Last, since it adds the only arithmetic that is not checked.
+    float_equality::rewrite,
+];
 
 pub(crate) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
     STEPS.iter().try_fold(plan, |plan, step| step(plan))

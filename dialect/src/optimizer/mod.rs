@@ -1,6 +1,8 @@
 //! The optimiser's rules. They are listed here, so that an upgrade of DataFusion adds none unseen.
 
 mod single_distinct;
+mod logic;
+mod simplify;
 
 use std::sync::Arc;
 
@@ -28,7 +30,6 @@ use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
 use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
 use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
-use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::unions_to_filter::UnionsToFilter;
 
 use crate::subqueries::Leftovers;
@@ -38,7 +39,7 @@ pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(RewriteSetComparison::new()),
         Arc::new(OptimizeUnions::new()),
         Arc::new(UnionsToFilter::new()),
-        Arc::new(SimplifyExpressions::new()),
+        Arc::new(simplify::Simplify),
         Arc::new(ReplaceDistinctWithAggregate::new()),
         Arc::new(EliminateJoin::new()),
         Arc::new(DecorrelatePredicateSubquery::new()),

@@ -3,6 +3,9 @@
 mod aggregate_calls;
 mod bare_names;
 mod calls;
+mod early_types;
+mod expressions;
+mod grammar;
 mod shared_keys;
 mod values;
 mod vetting;
@@ -16,6 +19,8 @@ use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{Ident, Statement};
 
 use bare_names::BareNames;
+pub use early_types::TypeNames;
+pub use grammar::Grammar;
 pub use values::all_of;
 pub use vetting::is_write;
 
@@ -25,6 +30,8 @@ pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
     planner: impl FnOnce(Box<Statement>) -> Planned,
 ) -> Result<LogicalPlan> {
     vetting::vet(&mut statement)?;
+    expressions::spell_out(&mut statement)?;
+    values::mark(&mut statement);
     let bare_names = BareNames::of(&statement);
     shared_keys::bracket(&mut statement);
     aggregate_calls::prepare(&mut statement)?;
@@ -47,4 +54,8 @@ pub(crate) fn with_planners(mut session: SessionStateBuilder) -> SessionStateBui
     session.expr_planners().get_or_insert_default().insert(0, Arc::new(calls::Calls));
     session.expr_planners().get_or_insert_default().push(Arc::new(aggregate_calls::AggregateCalls));
     session
+        .expr_planners()
+        .get_or_insert_default()
+        .insert(0, Arc::new(early_types::RetypedArithmetic));
+    session.with_type_planner(Arc::new(TypeNames))
 }

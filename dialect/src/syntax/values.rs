@@ -1,12 +1,53 @@
-//! The client evaluates VALUES, and cannot read a table there. So VALUES that has a subquery
-//! becomes a union of its rows.
+//! VALUES: its types are left for `analysis` to choose, and its subqueries are taken out.
 
+use std::convert::Infallible;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, Values};
+use datafusion::sql::sqlparser::ast::{self, SetExpr, Statement, VisitMut, VisitorMut};
 
+use super::expressions::call;
+use crate::analysis::AS_WRITTEN;
+
+/// The SQL planner casts values to a type of its choice, and anywhere in an INSERT to the table's.
+/// That is right only for the INSERT's own rows.
+pub(super) fn mark(statement: &mut Statement) {
+    let skips = matches!(statement, Statement::Insert(insert)
+        if insert.source.as_ref().is_some_and(|it| matches!(*it.body, SetExpr::Values(_))));
+    let ControlFlow::Continue(()) = statement.visit(&mut Marking { skips });
+}
+
+struct Marking {
+    /// Whether the next query is the INSERT's own rows.
+    skips: bool,
+}
+
+impl VisitorMut for Marking {
+    type Break = Infallible;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Infallible> {
+        let mut bodies =
+            Vec::from_iter((!std::mem::take(&mut self.skips)).then_some(&mut *query.body));
+        while let Some(body) = bodies.pop() {
+            match body {
+                SetExpr::SetOperation { left, right, .. } => bodies.extend([&mut **left, right]),
+                SetExpr::Values(values) => {
+                    for value in values.rows.iter_mut().flat_map(|row| &mut row.content) {
+                        *value = call(AS_WRITTEN.name, [value.clone()]);
+                    }
+                }
+                _ => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// The client evaluates VALUES, and cannot read a table there. So VALUES that has a subquery becomes
+/// a union of its rows.
 pub(super) fn unfold_subqueries(plan: LogicalPlan) -> Result<LogicalPlan> {
     let unfold = |node| match &node {
         LogicalPlan::Values(values) if has_subquery(values)? => union(values).map(Transformed::yes),

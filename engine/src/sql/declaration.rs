@@ -1,13 +1,11 @@
 //! Parses CREATE TABLE and protections. Whatever this grammar lacks is refused, so no constraint or
 //! option is accepted and then left unenforced.
 
-use arrow::datatypes::{DataType as ArrowType, Field};
+use arrow::datatypes::Field;
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
-use datafusion::sql::sqlparser::ast::{
-    CharacterLength, DataType, ObjectName, Statement, TimezoneInfo,
-};
+use datafusion::sql::sqlparser::ast::{CharacterLength, DataType, ObjectName, Statement};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -97,15 +95,6 @@ pub(super) fn column(parser: &mut Parser, state: &SessionState) -> Result<Column
     let typed_null =
         state.create_logical_expr(&format!("CAST(NULL AS {sql_type})"), &DFSchema::empty());
     let data_type = typed_null.and_then(|null| null.get_type(&DFSchema::empty())).or_error()?;
-
-    // DataFusion takes the zone from the session, which has none.
-    let data_type = match (&sql_type, data_type) {
-        (
-            DataType::Timestamp(_, TimezoneInfo::WithTimeZone | TimezoneInfo::Tz),
-            ArrowType::Timestamp(unit, None),
-        ) => ArrowType::Timestamp(unit, Some("+00:00".into())),
-        (_, other) => other,
-    };
 
     let (mut nullable, mut declared) = (None, None);
     loop {

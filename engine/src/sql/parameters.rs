@@ -17,6 +17,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
 use datafusion::sql::parser::Statement as AnyStatement;
 use datafusion::sql::sqlparser::ast::{self, CastKind, Ident, Statement, Value};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use veilql_dialect::syntax::TypeNames;
 
 use crate::error::OrError;
 use crate::{Error, Result};
@@ -174,7 +175,8 @@ impl TypePlanner for Types {
         &self,
         named: &ast::DataType,
     ) -> datafusion::common::Result<Option<FieldRef>> {
-        Ok(self.of(&named.to_string()))
+        self.of(&named.to_string())
+            .map_or_else(|| TypeNames.plan_type_field(named), |own| Ok(Some(own)))
     }
 }
 

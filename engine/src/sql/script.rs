@@ -1,7 +1,7 @@
 use std::ops::Range;
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer, Whitespace};
+use veilql_dialect::syntax::Grammar;
 
 /// Splits a script at its semicolons, minding quotes and comments.
 ///
@@ -41,8 +41,7 @@ pub fn words(script: &str) -> Vec<(Range<usize>, Word)> {
     let mut tokens = Vec::new();
     // The tokenizer would open such a comment up, into tokens that do not cover the text.
     let closed = script.replace("/*!", "/* ");
-    let _ =
-        Tokenizer::new(&GenericDialect {}, &closed).tokenize_with_location_into_buf(&mut tokens);
+    let _ = Tokenizer::new(&Grammar, &closed).tokenize_with_location_into_buf(&mut tokens);
     let (mut places, mut words, mut start) = (places(script).peekable(), Vec::new(), 0);
     for token in tokens {
         while places.next_if(|(place, _)| *place < token.span.end).is_some() {}

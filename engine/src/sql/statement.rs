@@ -5,11 +5,10 @@ use std::collections::HashSet;
 use datafusion::sql::sqlparser::ast::{
     self, Expr, Ident, ObjectType, SelectItem, Set, SetExpr, Statement, TableObject, Truncate,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use veilql_dialect::syntax::is_write;
+use veilql_dialect::syntax::{Grammar, is_write};
 
 use super::alter::Alter;
 use super::copy::{self, Export, Import};
@@ -155,11 +154,11 @@ fn finish(parser: &mut Parser) -> Result<()> {
 /// Also returns the number of parameters.
 pub(super) fn parser(text: &str) -> Result<(Parser<'static>, usize)> {
     limits::check_text(text)?;
-    let tokens = Tokenizer::new(&GenericDialect {}, text).tokenize_with_location();
+    let tokens = Tokenizer::new(&Grammar, text).tokenize_with_location();
     let mut tokens = tokens.map_err(ParserError::from).or_error()?;
     limits::check_tokens(&tokens)?;
     let count = parameters::number(&mut tokens)?;
-    let parser = Parser::new(&GenericDialect {}).with_recursion_limit(limits::BRACKETS);
+    let parser = Parser::new(&Grammar).with_recursion_limit(limits::BRACKETS);
     Ok((parser.with_tokens_with_locations(tokens), count))
 }
 
