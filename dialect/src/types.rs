@@ -165,8 +165,8 @@ pub fn widens(from: &DataType, to: &DataType) -> bool {
     }
 }
 
-/// The type's name in SQL, for messages.
-pub(crate) fn name(data_type: &DataType) -> String {
+/// The type's name in SQL, or Arrow's if SQL has none.
+pub fn name(data_type: &DataType) -> String {
     let name = match data_type {
         Null => "NULL",
         Boolean => "BOOLEAN",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 use veilql_cryptoboxes::canonical::{holds, narrowest, widened};
 use veilql_cryptoboxes::{MasterKey, Ore, random_id};
 use veilql_protocol::manifest::{Column, Encoding, Manifest, Protection, Table, Tokens};
@@ -106,6 +106,8 @@ pub(crate) fn stored_type(data_type: &DataType) -> DataType {
         DataType::Dictionary(_, values) => stored_type(values),
         DataType::RunEndEncoded(_, values) => stored_type(values.data_type()),
         DataType::Null | DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+        // Parquet has no interval of this kind.
+        DataType::Interval(IntervalUnit::MonthDayNano) => DataType::Duration(TimeUnit::Microsecond),
         DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
             DataType::Decimal128(*precision, *scale)
         }

@@ -57,6 +57,13 @@ pub fn fault_of(error: &DataFusionError) -> Fault {
         root @ DataFusionError::ResourcesExhausted(_) => {
             Fault::new(FaultKind::Memory, root.message())
         }
+        root @ (DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_)) => {
+            Fault::internal(root.strip_backtrace())
+        }
+        // The others' texts need their prefix to be understood.
+        DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
+            Fault::new(FaultKind::Query, message)
+        }
         root => Fault::new(FaultKind::Query, root.strip_backtrace()),
     }
 }

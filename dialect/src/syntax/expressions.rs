@@ -44,8 +44,20 @@ fn rewrite(expression: Expr) -> Result<Expr> {
             (Expr::Tuple(left), Expr::Tuple(right)) => compare_rows(left, op, right)?,
             (left, right) => binary(left, op, right),
         },
+        // DataFusion's ALL heeds a NULL in a list, and its ANY does not.
+        Expr::AnyOp { left, compare_op, right, .. } if !matches!(*right, Expr::Subquery(_)) => {
+            let none = Expr::AllOp { left, compare_op: opposite(&compare_op)?, right };
+            Expr::UnaryOp { op: UnaryOperator::Not, expr: none.into() }
+        }
         other => other,
     })
+}
+
+fn opposite(comparison: &BinaryOperator) -> Result<BinaryOperator> {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    let pairs = [(Eq, NotEq), (NotEq, Eq), (Lt, GtEq), (GtEq, Lt), (Gt, LtEq), (LtEq, Gt)];
+    let found = pairs.into_iter().find(|(one, _)| one == comparison).map(|(_, other)| other);
+    found.ok_or_else(|| plan_datafusion_err!("ANY takes a comparison, and not {comparison}"))
 }
 
 /// The first pair that differs decides, and a NULL before it leaves the answer unknown.

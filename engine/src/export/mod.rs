@@ -7,9 +7,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::writer::FileWriter;
 use arrow::json::writer::{JsonArray, LineDelimited};
@@ -23,6 +24,7 @@ use veilql_protocol::encoding::without_unused_strings;
 pub use csv::Csv;
 pub(crate) use csv::delimiter;
 
+use crate::definition::stored_type;
 use crate::write::check_storable;
 use crate::{Error, Result};
 
@@ -85,11 +87,23 @@ fn parquet(
     out: &mut (impl Write + Send),
 ) -> Result<(), ArrowError> {
     let (schema, batches) = json::with_distinct_names(schema, batches)?;
+    let storable = |field: &FieldRef| match field.data_type() {
+        interval @ DataType::Interval(_) => {
+            Field::clone(field).with_data_type(stored_type(interval))
+        }
+        _ => Field::clone(field),
+    };
+    let schema = Arc::new(Schema::new(schema.fields().iter().map(storable).collect::<Fields>()));
     schema.fields().iter().try_for_each(|it| check_storable(it)).map_err(io::Error::other)?;
     let compression = Compression::ZSTD(ZstdLevel::default());
     let properties = WriterProperties::builder().set_compression(compression).build();
-    let mut writer = ArrowWriter::try_new(out, schema, Some(properties))?;
-    batches.iter().try_for_each(|batch| writer.write(batch))?;
+    let mut writer = ArrowWriter::try_new(out, schema.clone(), Some(properties))?;
+    for batch in batches {
+        let columns = batch.columns().iter().zip(schema.fields());
+        let columns =
+            columns.map(|(values, field)| veilql_dialect::cast(values, field.data_type()));
+        writer.write(&RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)?;
+    }
     Ok(writer.close().map(drop)?)
 }
 

@@ -39,50 +39,29 @@ fn declared(protection: &Protection) -> String {
     format!("ENCRYPTED WITH {}{domain}{lower}", protection.scheme())
 }
 
-/// Arrow's name, for a type that SQL has none for.
+/// As a column's declaration has it.
 pub(crate) fn sql_type(data_type: &DataType) -> String {
-    use DataType::*;
-    let name = match data_type {
-        Boolean => "BOOLEAN",
-        Int8 => "TINYINT",
-        Int16 => "SMALLINT",
-        Int32 => "INT",
-        Int64 => "BIGINT",
-        UInt8 => "TINYINT UNSIGNED",
-        UInt16 => "SMALLINT UNSIGNED",
-        UInt32 => "INT UNSIGNED",
-        UInt64 => "BIGINT UNSIGNED",
-        Float32 => "REAL",
-        Float64 => "DOUBLE",
-        Date32 => "DATE",
-        Time32(_) | Time64(_) => "TIME",
-        Utf8 | LargeUtf8 | Utf8View => "TEXT",
-        Binary | LargeBinary | BinaryView => "BYTEA",
-        Decimal128(precision, scale) | Decimal256(precision, scale) => {
-            return format!("DECIMAL({precision},{scale})");
-        }
-        Timestamp(unit, zone) => {
+    match data_type {
+        DataType::Timestamp(unit, zone) => {
             let digits = match unit {
                 TimeUnit::Second => 0,
                 TimeUnit::Millisecond => 3,
                 TimeUnit::Microsecond => 6,
                 TimeUnit::Nanosecond => 9,
             };
-            return format!(
-                "TIMESTAMP({digits}){}",
-                zone.as_ref().map_or("", |_| " WITH TIME ZONE")
-            );
+            format!("TIMESTAMP({digits}){}", zone.as_ref().map_or("", |_| " WITH TIME ZONE"))
         }
-        List(item) | LargeList(item) => return format!("{}[]", sql_type(item.data_type())),
-        Struct(fields) => {
+        DataType::List(item) | DataType::LargeList(item) => {
+            format!("{}[]", sql_type(item.data_type()))
+        }
+        DataType::Struct(fields) => {
             let fields = fields
                 .iter()
                 .map(|it| format!("{} {}", quoted(it.name()), sql_type(it.data_type())));
-            return format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(", "));
+            format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(", "))
         }
-        other => return other.to_string(),
-    };
-    name.to_owned()
+        other => veilql_dialect::types::name(other),
+    }
 }
 
 /// In double quotes, if SQL would not read it as that name without them.

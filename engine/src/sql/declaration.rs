@@ -12,7 +12,9 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 pub(super) use veilql_dialect::syntax::identifier;
 
 use super::statement::{parse_query, parser};
-use crate::definition::{ColumnDefinition, Declared, Scheme, TableDefinition, check_width};
+use crate::definition::{
+    ColumnDefinition, Declared, Scheme, TableDefinition, check_width, stored_type,
+};
 use crate::error::OrError;
 use crate::{Error, Result};
 
@@ -120,7 +122,7 @@ pub(super) fn column(parser: &mut Parser, state: &SessionState) -> Result<Column
         _ => None,
     };
     Ok(ColumnDefinition {
-        field: Field::new(name, data_type, nullable.unwrap_or(true)),
+        field: Field::new(name, stored_type(&data_type), nullable.unwrap_or(true)),
         max_characters,
         protection: declared.unwrap_or_default(),
     })
