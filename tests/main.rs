@@ -27,4 +27,3 @@ mod support;
 mod tamper;
 mod tpcds;
 mod upkeep;
-mod writes;

@@ -78,10 +78,10 @@ async fn on_random_queries_it_misses_no_column_and_foretells_the_receipt() {
         let mut generator =
             if seed % 3 == 2 { Generator::searchable(seed) } else { Generator::new(seed) };
         rows(&database, "DROP TABLE IF EXISTS a, b, c").await;
-        for (statement, _) in generator.setup() {
+        for statement in generator.setup() {
             rows(&database, &statement).await;
         }
-        for (query, _) in (0..40).map(|_| generator.query()) {
+        for query in (0..40).map(|_| generator.query().sql()) {
             let Ok(ran) = database.sql(&query).await else { continue };
             let (report, receipt) = (report(&database, &query).await, ran.receipt);
             assert!(receipt.to_string().starts_with(&report.last().unwrap()[2]), "{query}");
