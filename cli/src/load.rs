@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use clap::{Args, ValueEnum};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use veilql::command::{Progress, STANDARD_INPUT, check_reading};
-use veilql::{LoadMode, LoadOptions};
+use veilql::{LoadMode, LoadOptions, RejectLimit};
 
 use crate::arguments::Target;
 use crate::commands::report;
@@ -35,12 +35,15 @@ pub struct Load {
         required_if_eq("mode", "upsert")
     )]
     key: Vec<String>,
-    /// Do nothing if the table has had a load with this id
+    /// If the table has had a load with this id, skip the same files and refuse others
     #[arg(long, value_name = "ID")]
     batch_id: Option<String>,
     /// Write bad rows to this CSV file, in the clear, and load the rest
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
+    /// Fail if more rows are bad: a number, or a share such as 5%. For a replace the default is 1%
+    #[arg(long, value_name = "LIMIT", requires = "rejects")]
+    max_rejects: Option<RejectLimit>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -51,12 +54,12 @@ enum Mode {
     Append,
     /// They are deleted
     Replace,
-    /// Those with the key of a new row are deleted
+    /// All that have the key of a new row are deleted
     Upsert,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Reading text files (each is found from the files, unless given)")]
+#[command(next_help_heading = "Reading text files (most are found from the files, unless given)")]
 pub struct Reading {
     /// The separator: one character, or 'tab'
     #[arg(long, value_name = "CHARACTER", value_parser = checked("delimiter"))]
@@ -64,7 +67,7 @@ pub struct Reading {
     /// The one text that means NULL, besides an empty field
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     null: Option<String>,
-    /// Such as utf-8, utf-16le, windows-1252 or shift_jis
+    /// If not UTF-8 and not marked: such as windows-1252 (Excel's CSV), utf-16le or shift_jis
     #[arg(long, value_name = "NAME", value_parser = checked("encoding"))]
     encoding: Option<String>,
     /// The number of lines above the header
@@ -76,12 +79,18 @@ pub struct Reading {
     /// The decimal mark: point or comma
     #[arg(long, value_name = "MARK", value_parser = checked("decimal"))]
     decimal: Option<String>,
-    /// dmy, mdy, or a pattern such as '%d/%m/%y %H:%M'
+    /// dmy, mdy, or a pattern such as '%d/%m/%Y %H:%M'
     #[arg(long, value_name = "FORMAT", value_parser = checked("date_format"))]
     date_format: Option<String>,
+    /// The first of the hundred years that %y means: 1900, 2000, or 1930 for 1930 to 2029
+    #[arg(long, value_name = "YEAR", value_parser = checked("century"))]
+    century: Option<String>,
     /// Columns of a new table that stay text, whatever they look like
     #[arg(long, value_name = "COLUMN,...")]
     text: Vec<String>,
+    /// Columns of a new table whose numbers are no codes, so that 5.5 and 5.50 are one value
+    #[arg(long, value_name = "COLUMN,...")]
+    number: Vec<String>,
 }
 
 impl Reading {
@@ -94,9 +103,11 @@ impl Reading {
             ("columns", &self.columns),
             ("decimal", &self.decimal),
             ("date_format", &self.date_format),
+            ("century", &self.century),
         ];
         let single = single.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
         let all = single.chain(self.text.iter().map(|columns| ("text", columns)));
+        let all = all.chain(self.number.iter().map(|columns| ("number", columns)));
         all.map(|(name, value)| (name.to_owned(), value.clone())).collect()
     }
 }
@@ -131,6 +142,7 @@ impl Load {
         options = self.key.iter().fold(options, LoadOptions::key);
         options = self.batch_id.iter().fold(options, LoadOptions::batch_id);
         options = self.rejects.iter().fold(options, LoadOptions::rejects);
+        options = self.max_rejects.into_iter().fold(options, LoadOptions::max_rejects);
         options =
             self.protect.iter().fold(options, |all, (column, with)| all.protect(column, with));
         self.reading

@@ -64,6 +64,7 @@ impl TableDefinition {
             splits: Vec::new(),
             revision: 0,
             batches: Default::default(),
+            batch_digests: Default::default(),
         });
         check_width(self.columns.len())?;
         self.columns.iter().try_for_each(|it| it.add_to(&self.name, manifest, master, role))

@@ -59,6 +59,7 @@ pub use arrow;
 pub use client::{KeySlot, SlotKind};
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
+pub use input::RejectLimit;
 pub use load::{LoadMode, LoadOptions};
 pub use options::{Options, Placement};
 pub use output::{Attestation, ClusterWork, ExecutorWork, Integrity, Output, Receipt};

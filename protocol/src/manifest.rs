@@ -1,8 +1,8 @@
 //! The manifest: all that a database holds at one commit. It is stored sealed.
 //!
 //! These types are the stored format, which `docs/format.md` specifies. No field or variant may be
-//! renamed, removed or given a new meaning. A new field needs a default, and a new format number,
-//! since an older writer would drop it.
+//! renamed, removed or given a new meaning. A new field needs a default, and a new format number
+//! unless it is safe for an older writer to drop it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -116,6 +116,9 @@ pub struct Table {
     pub revision: u64,
     /// The batch ids that have been loaded.
     pub batches: BTreeSet<String>,
+    /// What each of those batches held. An older writer drops this, so any may be missing.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub batch_digests: BTreeMap<String, Digest>,
 }
 
 impl Table {

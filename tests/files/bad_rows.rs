@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use super::Loader;
 
 const CREATE: &str = "CREATE TABLE t (id INT NOT NULL, pay DECIMAL(5,2), day DATE, note VARCHAR(5),
-    big BIGINT, ratio DOUBLE, at TIMESTAMP(0), r REAL, ns TIMESTAMP)";
+    big BIGINT, ratio DOUBLE, at TIMESTAMP(0), r REAL, ns TIMESTAMP(9))";
 
 #[tokio::test]
 async fn a_bad_file_is_refused_by_line_and_column_and_nothing_is_stored() {
@@ -67,6 +67,11 @@ async fn a_bad_file_is_refused_by_line_and_column_and_nothing_is_stored() {
     let expected =
         ["1|2.50|2024-02-29|x|1000|NULL|NULL|NULL|NULL", "2|-12.50|NULL|y|0|NULL|NULL|NULL|NULL"];
     assert_eq!(loader.table().await[1..], expected);
+
+    loader.rows("DROP TABLE t; CREATE TABLE t (id INT, tags INT[])").await;
+    loader.append("id,tags\n1,\n", "").await.unwrap();
+    let error = loader.append("{\"tags\":[1,2]}", "").await.unwrap_err();
+    assert!(error.contains("only Parquet and Arrow files can fill"), "{error}");
 }
 
 #[tokio::test]

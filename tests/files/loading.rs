@@ -6,9 +6,11 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int32Type, IntervalDayTime, TimeUnit};
+use arrow::ipc::writer::StreamWriter;
 use parquet::arrow::ArrowWriter;
 use veilql::{ErrorKind, LoadOptions, Placement};
 
+use super::Loader;
 use crate::support::{PLACEMENTS, Scratch, cells, refused, rows};
 
 fn parquet(scratch: &Scratch, batch: &RecordBatch) -> [std::path::PathBuf; 1] {
@@ -171,6 +173,47 @@ async fn parquet_is_appended_only_if_no_value_changes() {
         );
     }
     assert_eq!(rows(&database, "SELECT x FROM t").await, ["2"]);
+}
+
+#[tokio::test]
+async fn arrow_streams_that_were_joined_are_not_cut_at_the_first() {
+    let values = Arc::new(Int32Array::from(vec![1])) as ArrayRef;
+    let batch = RecordBatch::try_from_iter([("x", values)]).unwrap();
+    let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    writer.write(&batch).unwrap();
+    let (stream, loader) = (writer.into_inner().unwrap(), Loader::new().await);
+    loader.create(&stream, "").await.unwrap();
+    let error = loader.append(stream.repeat(2), "").await.unwrap_err();
+    assert!(error.contains("more follows the stream's end"), "{error}");
+}
+
+#[tokio::test]
+async fn no_typed_value_is_cut_or_wrapped() {
+    let scratch = Scratch::new();
+    let database = scratch.create(Placement::Client).await;
+    let last_day = 2_932_896;
+    let cents = Decimal128Array::from(vec![1_005]).with_precision_and_scale(9, 3).unwrap();
+    let list = ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(70_000)])]);
+    let cases: [(ArrayRef, &str); 11] = [
+        (Arc::new(Date32Array::from(vec![last_day])), "TIMESTAMP(9)"),
+        (Arc::new(Date64Array::from(vec![i64::from(last_day) * 86_400_000])), "TIMESTAMP(9)"),
+        (Arc::new(TimestampSecondArray::from(vec![i64::from(last_day) * 86_400])), "TIMESTAMP(9)"),
+        (Arc::new(TimestampNanosecondArray::from(vec![1_999])), "TIMESTAMP(6)"),
+        (Arc::new(TimestampSecondArray::from(vec![1])), "DATE"),
+        (Arc::new(cents), "DECIMAL(9,2)"),
+        (Arc::new(UInt64Array::from(vec![u64::MAX])), "BIGINT"),
+        (Arc::new(Int64Array::from(vec![(1 << 53) + 1])), "DOUBLE"),
+        (Arc::new(Float64Array::from(vec![1e300])), "REAL"),
+        (Arc::new(StringArray::from(vec!["007"])), "INT"),
+        (Arc::new(list), "SMALLINT[]"),
+    ];
+    for (values, declared) in cases {
+        rows(&database, &format!("DROP TABLE IF EXISTS t; CREATE TABLE t (x {declared})")).await;
+        let batch = RecordBatch::try_from_iter([("x", values)]).unwrap();
+        let batches = RecordBatchIterator::new([Ok(batch.clone())], batch.schema());
+        let loaded = database.load_batches("t", batches, &LoadOptions::new()).await;
+        refused(loaded, ErrorKind::Invalid, "would change");
+    }
 }
 
 #[tokio::test]

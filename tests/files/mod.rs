@@ -3,7 +3,9 @@
 mod bad_rows;
 mod formats;
 mod in_sql;
+mod inference;
 mod loading;
+mod parquet;
 mod spellings;
 
 use veilql::{Database, LoadOptions, Placement};

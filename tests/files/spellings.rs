@@ -36,12 +36,6 @@ async fn each_gives_the_table_that_a_clean_file_does() {
         ("BOM", marked.clone().into(), ""),
         ("UTF-16", utf16(&marked, u16::to_le_bytes), ""),
         ("UTF-16, big-endian", utf16(&marked, u16::to_be_bytes), ""),
-        ("UTF-16, unmarked", utf16(CLEAN, u16::to_le_bytes), ""),
-        (
-            "Windows-1252",
-            CLEAN.chars().map(|it| u8::try_from(it).unwrap()).collect(),
-            "as Windows-1252",
-        ),
         ("CRLF", ends("\r\n"), ""),
         ("CR", ends("\r"), ""),
         ("blank lines", ends("\n\n \n"), ""),
@@ -62,7 +56,7 @@ async fn each_gives_the_table_that_a_clean_file_does() {
         ),
         ("header", CLEAN.replace("zip,first_name,pay", "ZIP, First  Name ,Pay").into(), ""),
         ("empty first column", format!(",{}", CLEAN.replace("\n0", "\n,0")).into(), ""),
-        ("NA", CLEAN.replace("011,,,", "011,NA,NA,N/A").into(), "\"NA\" stands among numbers"),
+        ("NA", CLEAN.replace("011,,,", "011,,NA,N/A").into(), "\"NA\" stands among numbers"),
         ("dashes", CLEAN.replace("011,,,", "011,,-,?").into(), "read as NULL there"),
         (
             "all quoted",
@@ -129,10 +123,11 @@ async fn an_ambiguous_file_is_refused_with_the_flag_that_settles_it() {
         (b"Account,12345\nIn,EUR\n\nday,n\nx,1\n", "--skip", "skip=3", "x|1"),
         (b"name,n\nLee, Ann,NA\nLi, Bo,5\n", "line 2 has 3 fields", "skip=1", "Li| Bo|5"),
         (b"a,b\nx,1\ny,2\n\nc,d,e\nz,z,3\n", "line 5 has 3 fields", "skip=4", "z|z|3"),
+        (b"a\0\n\0x\0", "needs an --encoding such as utf-16le", "encoding=utf-16le", "x"),
         (b"1,2\n", "must be a header: --columns", "columns=a,b", "1|2"),
         (
             b"name\n\xcf\xb8\xf2\xf0\n",
-            "neither UTF-8 nor Western text: give --encoding",
+            "line 2 is not UTF-8: give --encoding",
             "encoding=windows-1251",
             "Пётр",
         ),
@@ -148,8 +143,6 @@ async fn an_ambiguous_file_is_refused_with_the_flag_that_settles_it() {
         loader.create(contents, flag).await.unwrap();
         assert_eq!(loader.table().await[1..], [row], "{flag}");
     }
-    let error = loader.create(b"name\nZo\xeb\nZo\xc3\xab\n", "").await.unwrap_err();
-    assert!(error.contains("line 2 is not UTF-8, and line 3 is: give --encoding"), "{error}");
 }
 
 #[tokio::test]
@@ -188,7 +181,7 @@ async fn nothing_is_silently_misread() {
         ("a,b\n01/02/2024,13/02/2024\n", "", &["2024-02-01|2024-02-13"], ""),
         ("day\n13/02/2024\n02/13/2024\n", "", &["13/02/2024", "02/13/2024"], "line 3"),
         ("day\n29/02/24\n", "", &["29/02/24"], "--date-format such as %d/%m/%y"),
-        ("day,id\n29/02/24,5\n", "date_format=%d/%m/%y", &["2024-02-29|5"], ""),
+        ("day,id\n29/02/24,5\n", "date_format=%d/%m/%y century=2000", &["2024-02-29|5"], ""),
         (
             "day,id\n20240229,20240229\n20240301,5\n",
             "date_format=%Y%m%d",
@@ -202,7 +195,7 @@ async fn nothing_is_silently_misread() {
         ("pay,n\n\"$1,234\",1\n", "", &["1234|1"], ""),
         ("code,n\nNA,NA\nx,1\n", "text=code", &["NA|NULL", "x|1"], ""),
         ("n\n1200101\n", "date_format=%Y%m%d", &["1200101"], ""),
-        ("at\n29/02/24_10\n", "date_format=%d/%m/%y_%H", &["2024-02-29T10:00:00"], ""),
+        ("at\n29/02/24_10\n", "date_format=%d/%m/%y_%H century=2000", &["2024-02-29T10:00:00"], ""),
         (",a\n0,x\n", "", &["0|x"], "column1"),
         ("name\nAnn\n\nBo\n", "", &["Ann", "Bo"], "skipped: 1"),
     ] {

@@ -60,9 +60,15 @@ async fn format_1_opens_whole_and_can_be_changed() {
     let history = database.history().await.unwrap();
     assert_eq!((history[0].action.as_str(), history[0].author.as_str()), ("init", "owner"));
 
-    scratch.write("visits.csv", "person\n2\n");
-    let again = scratch.run(&["load", "db", "visits", "visits.csv", "--batch-id", "first"]);
-    assert!(again.succeeded().err.contains("nothing was loaded"));
+    // This batch has no digest, until its own rows come again.
+    let again = |people: &str| {
+        scratch.write("visits.csv", format!("person\n{people}"));
+        scratch.run(&["load", "db", "visits", "visits.csv", "--batch-id", "first"])
+    };
+    again("1\n").failed(1, "kept no digest");
+    again("1\n4\n4\n").failed(1, "kept no digest");
+    assert!(again("1\n1\n4\n").succeeded().err.contains("nothing was loaded"));
+    again("1\n4\n4\n").failed(1, "with other contents");
     assert!(
         scratch.run(&["audit", "db", "--audit-log", "audit"]).succeeded().out.contains("people.id")
     );

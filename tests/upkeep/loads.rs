@@ -1,5 +1,8 @@
 //! Loads that are safe to run again, the history, and compaction.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator};
 use veilql::{ErrorKind, LoadMode, LoadOptions};
 
 use crate::support::{Call, Scratch, refused, rows};
@@ -58,6 +61,96 @@ fn each_mode_can_be_repeated_and_the_history_says_what_happened() {
 }
 
 #[tokio::test]
+async fn an_upsert_deletes_every_row_of_a_key() {
+    for protection in ["", "ENCRYPTED WITH DET", "ENCRYPTED WITH OPE", "PLAIN"] {
+        let scratch = Scratch::new();
+        let setup = format!(
+            "CREATE TABLE t (id BIGINT {protection}, part TEXT);
+            INSERT INTO t VALUES (1, 'a'), (1, 'a'), (2, 'a'), (NULL, 'a'), (1, 'c'), (NULL, 'b'), (2, 'b')"
+        );
+        let database = scratch.create_with(2, &setup).await;
+        let file = [scratch.write("new.csv", "id,part\n1,new\n,new\n3,new\n")];
+        let upsert = LoadOptions::new().mode(LoadMode::Upsert).key("id");
+        let notices = database.load("t", &file, &upsert).await.unwrap().notices;
+        assert!(notices.contains(&"rows replaced: 5".to_owned()), "{notices:?}");
+        assert_eq!(rows(&database, ALL).await, ["1|new", "2|a", "2|b", "3|new", "NULL|new"]);
+    }
+}
+
+#[tokio::test]
+async fn statements_change_every_row_of_a_key() {
+    let scratch = Scratch::new();
+    let database = scratch.create_with(2, "CREATE TABLE s AS SELECT 1 AS id").await;
+    for statement in [
+        "DELETE FROM t USING s WHERE t.id IS NOT DISTINCT FROM s.id",
+        "DELETE FROM t WHERE id IN (SELECT id FROM s)",
+        "DELETE FROM t WHERE EXISTS (SELECT 1 FROM s WHERE t.id IS NOT DISTINCT FROM s.id)",
+        "MERGE INTO t USING s ON t.id IS NOT DISTINCT FROM s.id WHEN MATCHED THEN DELETE",
+    ] {
+        let setup = "DROP TABLE IF EXISTS t; CREATE TABLE t (id BIGINT); INSERT INTO t VALUES (1), (1), (2), (1)";
+        let left = rows(&database, &format!("{setup}; {statement}; SELECT * FROM t")).await;
+        assert_eq!(left, ["2"], "{statement}");
+    }
+}
+
+#[test]
+fn a_load_that_would_lose_rows_is_refused() {
+    let scratch = Scratch::initialised();
+    let good = |rows| format!("id\n{}", "1\n".repeat(rows));
+    scratch.write("all.csv", good(3));
+    scratch.write("header.csv", good(0));
+    scratch.write("bad.csv", good(0) + "x\n");
+    scratch.write("half.csv", good(2) + "x\ny\n");
+    scratch.write("most.csv", good(99) + "x\n");
+    let load = |line: &str| scratch.run(&format!("load db {line}").split(' ').collect::<Vec<_>>());
+    let count = || scratch.sql("SELECT count(*) AS n FROM claims").out;
+    load("claims all.csv --batch-id 1").succeeded();
+
+    load("claim all.csv --mode upsert --key id").failed(1, "did you mean claims?");
+    load("claims header.csv --mode replace").failed(1, "would leave claims empty");
+    load("claims none*.csv --mode replace").failed(1, "no file matches");
+    load("claims bad.csv --mode replace --rejects r --max-rejects 100%")
+        .failed(1, "every row is bad");
+    load("claims half.csv --mode replace --rejects r").failed(1, "2 of 4 rows are bad");
+    load("claims half.csv --rejects r --max-rejects 1").failed(1, "--max-rejects allows 1,");
+    load("claims half.csv --rejects r --max-rejects many").failed(2, "a share such as 5%");
+    scratch
+        .sql("COPY claims FROM 'half.csv' (rejects 'r', max_rejects '49%')")
+        .failed(1, "allows 49%");
+    load("claims most.csv --batch-id 1").failed(1, "has a batch 1 already, with other contents");
+    load("claims all.csv header.csv --batch-id 1").failed(1, "with other contents");
+    let again = scratch.shell("gzip < all.csv | veilql load db claims - --batch-id 1").succeeded();
+    assert!(again.err.contains("nothing was loaded"), "{again:?}");
+    assert_eq!(count(), "n\n3\n");
+
+    load("claims most.csv --mode replace --rejects r").succeeded();
+    assert_eq!(count(), "n\n99\n");
+    load("claims half.csv --mode replace --rejects r --max-rejects 2").succeeded();
+    scratch.shell("veilql load db claims <(cat all.csv) --batch-id 2").succeeded();
+    assert_eq!(count(), "n\n5\n");
+}
+
+#[tokio::test]
+async fn a_batch_id_knows_its_arrow_rows_however_they_are_cut() {
+    let scratch = Scratch::new();
+    let database = scratch.create_with(10, "CREATE TABLE t (id BIGINT)").await;
+    let load = async |parts: &[&[i64]]| {
+        let batch = |ids: &&[i64]| {
+            RecordBatch::try_from_iter([(
+                "id",
+                Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef,
+            )])
+        };
+        let batches: Vec<_> = parts.iter().map(batch).collect();
+        let batches = RecordBatchIterator::new(batches, batch(&parts[0]).unwrap().schema());
+        database.load_batches("t", batches, &LoadOptions::new().batch_id("1")).await
+    };
+    assert_eq!(load(&[&[1, 2, 3]]).await.unwrap().rows_written, Some(3));
+    assert_eq!(load(&[&[1], &[2, 3]]).await.unwrap().rows_written, Some(0));
+    refused(load(&[&[1, 2], &[4]]).await, ErrorKind::Invalid, "with other contents");
+}
+
+#[tokio::test]
 async fn two_runs_of_one_job_at_once_load_its_rows_once() {
     let scratch = Scratch::new();
     let other = scratch.create_with(10, "CREATE TABLE t (id BIGINT, part TEXT)").await;
@@ -79,6 +172,13 @@ async fn two_runs_of_one_job_at_once_load_its_rows_once() {
     refused(late, ErrorKind::Conflict, "changed table t");
     assert_eq!(rows(&database, ALL).await, ["1|a", "2|a"]);
     assert_eq!(scratch.objects_of_kind("sealed").len(), 2);
+
+    let (others, once) =
+        ([scratch.write("3.csv", "id,part\n3,a\n")], LoadOptions::new().batch_id("2"));
+    let (late, early) =
+        pause().between(database.load("t", &files, &once), other.load("t", &others, &once)).await;
+    early.unwrap();
+    refused(late, ErrorKind::Conflict, "changed table t");
 }
 
 #[tokio::test]

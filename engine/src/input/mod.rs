@@ -1,8 +1,10 @@
 //! Turns files and Arrow batches into rows of a table's types. An input is first looked over, which
 //! settles its columns, and then read.
 
+mod digest;
 mod mapping;
 mod options;
+mod parquet_file;
 mod rejects;
 mod source;
 mod spool;
@@ -11,11 +13,12 @@ mod typed;
 
 use std::path::PathBuf;
 
-use arrow::array::RecordBatchReader;
 use arrow::datatypes::Field;
 
+pub(crate) use digest::{Contents, row_hashes};
 pub(crate) use mapping::{Target, column_name, position_of};
 pub(crate) use options::ReadOptions;
+pub use rejects::RejectLimit;
 pub(crate) use rejects::Rejects;
 pub(crate) use source::expand;
 pub use source::{Progress, STANDARD_INPUT};
@@ -25,12 +28,25 @@ use crate::write::{Rows, or_failure};
 use crate::{Error, Result};
 use source::Source;
 
+/// A batch ends at whichever of these it reaches first.
 const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 16 << 20;
 
 pub(crate) enum Input {
     /// Each may be a pattern.
     Files(Vec<PathBuf>),
-    Batches(Box<dyn RecordBatchReader + Send>),
+    /// Files that have been found. A pipe cannot be opened a second time.
+    Opened(Sources),
+    Batches(typed::Reader),
+}
+
+pub(crate) struct Sources(Vec<Source>);
+
+impl Sources {
+    fn open(patterns: &[PathBuf], progress: &Progress) -> Result<Self> {
+        let paths = expand(patterns)?;
+        paths.iter().map(|path| Source::at(path, progress)).collect::<Result<_>>().map(Self)
+    }
 }
 
 /// An input that has been looked over, and can now be read.
@@ -44,19 +60,44 @@ pub(crate) trait Surveyed: Send {
 }
 
 impl Input {
+    /// Whether it names files, of which none exists.
+    pub fn is_gone(&self) -> bool {
+        let is_there = |pattern: &PathBuf| {
+            let paths = expand(std::slice::from_ref(pattern)).unwrap_or_default();
+            paths.iter().any(|path| !matches!(path.try_exists(), Ok(false)))
+        };
+        matches!(self, Self::Files(patterns) if !patterns.iter().any(is_there))
+    }
+
+    /// The same input. Files are added to `contents` now, and batches as they are read. This blocks.
+    pub fn hashed_into(self, contents: Contents, progress: &Progress) -> Result<Self> {
+        let sources = match self {
+            Self::Batches(reader) => return Ok(Self::Batches(contents.watching(reader))),
+            Self::Files(patterns) => Sources::open(&patterns, progress)?,
+            Self::Opened(sources) => sources,
+        };
+        contents.add_files(&sources.0).map(|()| Self::Opened(sources))
+    }
+
+    /// Reads batches to their end, which completes their hash. This blocks.
+    pub fn discard(self) -> Result<()> {
+        let Self::Batches(mut reader) = self else { return Ok(()) };
+        reader.try_for_each(|batch| batch.map(drop).map_err(Error::invalid))
+    }
+
     /// `existing` is the columns of the table that it is for, if there is one. This blocks.
     pub fn survey(
         self,
         options: &ReadOptions,
         existing: Option<&[Field]>,
     ) -> Result<Box<dyn Surveyed>> {
-        let paths = match self {
+        let Sources(sources) = match self {
             Self::Batches(reader) => return Ok(Box::new(typed::Batches(reader))),
-            Self::Files(patterns) => expand(&patterns)?,
+            Self::Files(patterns) => Sources::open(&patterns, &options.progress)?,
+            Self::Opened(sources) => sources,
         };
-        let sources = paths.iter().map(|path| Source::at(path, &options.progress));
-        let (typed, text): (Vec<_>, Vec<_>) = (sources.collect::<Result<Vec<_>>>()?.into_iter())
-            .partition(|source| source.format.is_typed());
+        let (typed, text): (Vec<_>, Vec<_>) =
+            sources.into_iter().partition(|source| source.format.is_typed());
         match (typed.is_empty(), text.is_empty()) {
             (false, true) => Ok(Box::new(typed::TypedFiles::survey(typed, options, existing)?)),
             (true, false) => Ok(Box::new(text::TextFiles::survey(text, options, existing)?)),

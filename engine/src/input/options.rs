@@ -1,11 +1,14 @@
-use chrono::format::{Item, StrftimeItems};
+//! The options that say how text files are read.
+
+use chrono::format::{Item, Numeric, StrftimeItems};
 use encoding_rs::Encoding;
 
 use super::Progress;
 use super::text::Convention;
 use crate::{Error, Result};
 
-const NAMES: &str = "delimiter, null, encoding, skip, columns, decimal, date_format and text";
+const NAMES: &str =
+    "delimiter, null, encoding, skip, columns, decimal, date_format, century, text and number";
 
 /// What settles the reading of text files. All that is left out is found from the files.
 #[derive(Clone, Default)]
@@ -22,8 +25,12 @@ pub(crate) struct ReadOptions {
     pub(super) numbers: Option<Convention>,
     pub(super) dates: Option<Convention>,
     pub(super) date_pattern: Option<String>,
+    /// The first of the hundred years that a two-digit year is in.
+    pub(super) century: Option<u16>,
     /// The columns that stay text, whatever they look like.
     pub(super) text: Vec<String>,
+    /// The columns that hold quantities, though they may look like codes.
+    pub(super) number: Vec<String>,
 }
 
 impl ReadOptions {
@@ -31,6 +38,26 @@ impl ReadOptions {
         let mut options = Self { are_given: !given.is_empty(), ..Self::default() };
         given.iter().try_for_each(|(name, value)| options.set(name, value))?;
         Ok(options)
+    }
+
+    /// Refuses options that do not go together.
+    pub(super) fn check(&self) -> Result<()> {
+        let pattern = self.date_pattern.as_deref().unwrap_or_default();
+        let has = |part: Numeric| {
+            StrftimeItems::new(pattern)
+                .any(|item| matches!(item, Item::Numeric(it, _) if it == part))
+        };
+        let is_short =
+            has(Numeric::YearMod100) && !has(Numeric::YearDiv100) || has(Numeric::IsoYearMod100);
+        match (is_short, self.century) {
+            (true, None) => Err(Error::invalid(format!(
+                "the years of {pattern} have no century: give --century 1900, --century 2000, or the first of any hundred years, as --century 1930 is for 1930 to 2029"
+            ))),
+            (false, Some(_)) => {
+                Err(Error::invalid("--century needs a --date-format with %y, such as %d/%m/%y"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
@@ -49,6 +76,11 @@ impl ReadOptions {
             }
             ("columns", _) => self.columns.extend(list()),
             ("text", _) => self.text.extend(list()),
+            ("number", _) => self.number.extend(list()),
+            ("century", year) => {
+                let year = year.parse().ok().filter(|year| (1000..=9900).contains(year));
+                self.century = Some(year.ok_or_else(|| takes("its first year, such as 1900"))?);
+            }
             ("decimal", "point" | ".") => self.numbers = Some(Convention::American),
             ("decimal", "comma" | ",") => self.numbers = Some(Convention::European),
             ("decimal", _) => return Err(takes("point or comma")),

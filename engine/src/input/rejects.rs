@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::{Arc, Mutex};
 
 use veilql_protocol::lock;
@@ -26,6 +27,46 @@ pub(super) struct RowFault {
     pub reason: String,
 }
 
+/// How many bad rows a load may set aside. It parses from text such as `10` or `0.5%`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RejectLimit {
+    Rows(u64),
+    /// Of all the input's rows.
+    Percent(f64),
+}
+
+impl FromStr for RejectLimit {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let limit = match text.strip_suffix('%') {
+            Some(share) => {
+                share.parse().ok().filter(|it| (0.0..=100.0).contains(it)).map(Self::Percent)
+            }
+            None => text.parse().ok().map(Self::Rows),
+        };
+        limit.ok_or_else(|| {
+            Error::invalid(format!(
+                "give a number of rows, or a share such as 5%, and not {text:?}"
+            ))
+        })
+    }
+}
+
+impl RejectLimit {
+    fn check(self, bad: u64, all: u64) -> Result<()> {
+        let limit = match self {
+            Self::Rows(most) if bad <= most => return Ok(()),
+            Self::Percent(most) if bad as f64 * 100.0 <= most * all as f64 => return Ok(()),
+            Self::Rows(most) => most.to_string(),
+            Self::Percent(most) => format!("{most}%"),
+        };
+        Err(Error::invalid(format!(
+            "{bad} of {all} rows are bad, and --max-rejects allows {limit}, so nothing was loaded"
+        )))
+    }
+}
+
 /// By default, a bad row is an error.
 #[derive(Clone, Default)]
 pub(crate) struct Rejects(Option<Arc<Mutex<SetAside>>>);
@@ -44,7 +85,7 @@ impl Rejects {
     }
 
     /// Makes the file durable, and says what is in it. `loaded` is the number of good rows.
-    pub fn finish(&self, loaded: u64) -> Result<Option<String>> {
+    pub fn finish(&self, loaded: u64, limit: Option<RejectLimit>) -> Result<Option<String>> {
         let Some(aside) = self.0.as_deref().map(lock).filter(|it| it.rows > 0) else {
             return Ok(None);
         };
@@ -52,10 +93,12 @@ impl Rejects {
         if aside.file.metadata().is_ok_and(|file| file.is_file()) {
             aside.file.sync_all().map_err(|error| Error::file(path, error))?;
         }
-        match loaded {
-            0 => Err(Error::invalid(format!("every row is bad: {} says why", path.display()))),
-            _ => Ok(Some(format!("rows set aside in {}: {rows}", path.display()))),
+        if loaded == 0 {
+            return Err(Error::invalid(format!("every row is bad: {} says why", path.display())));
         }
+        let checked = limit.map_or(Ok(()), |limit| limit.check(rows, rows + loaded));
+        checked.map_err(|error| error.with_remedy(format!("{} lists them", path.display())))?;
+        Ok(Some(format!("rows set aside in {}: {rows}", path.display())))
     }
 
     pub(super) fn take(&self, row: BadRow) -> Result<()> {

@@ -145,6 +145,8 @@ impl Source {
         let refuse = |why: &str| Err(io::Error::other(why));
         self.format = match self.start(8)?.as_slice() {
             [b'P', b'A', b'R', b'1', ..] => Format::Parquet,
+            // An encrypted file, unless it is a header such as `PARENT`.
+            [b'P', b'A', b'R', b'E', ..] if self.start(1024)?.contains(&0) => Format::Parquet,
             b"ARROW1\0\0" => Format::ArrowFile,
             [0xff, 0xff, 0xff, 0xff, ..] => Format::ArrowStream,
             [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {

@@ -1,27 +1,27 @@
 //! Input that is typed already: Parquet files, Arrow files and Arrow batches.
 
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader};
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, make_comparator};
+use arrow::array::{
+    ArrayRef, RecordBatch, RecordBatchIterator, RecordBatchReader, make_comparator,
+};
 use arrow::compute::{SortOptions, cast};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::util::display::array_value_to_string;
-use bytes::Bytes;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::file::reader::{ChunkReader, Length};
 
 use super::mapping::{Batch, Mapping, Target, absent, column_name};
 use super::rejects::{BadRow, RowFault};
-use super::source::{Cursor, Format, Source};
-use super::{BATCH_ROWS, ReadOptions, Surveyed, chained};
+use super::source::{Format, Source};
+use super::{ReadOptions, Surveyed, chained, parquet_file};
 use crate::definition::stored_type;
 use crate::export::Csv;
 use crate::write::{Rows, or_failure};
 use crate::{Error, Result};
 
-type Reader = Box<dyn RecordBatchReader + Send>;
+pub(crate) type Reader = Box<dyn RecordBatchReader + Send>;
 
 pub(super) struct Batches(pub Reader);
 
@@ -46,7 +46,8 @@ pub(super) struct TypedFiles {
 }
 
 impl TypedFiles {
-    /// A new table's column takes its type from the first file that has it, or a wider number.
+    /// A new table's column takes its type from the first file that has it, or a wider number or
+    /// finer time.
     pub fn survey(
         sources: Vec<Source>,
         options: &ReadOptions,
@@ -94,6 +95,9 @@ impl Surveyed for TypedFiles {
 }
 
 fn wider(first: &DataType, next: &DataType) -> DataType {
+    if let (DataType::Timestamp(one, zone), DataType::Timestamp(other, _)) = (first, next) {
+        return DataType::Timestamp(*one.max(other), zone.clone());
+    }
     let either = || if first.is_null() { next } else { first }.clone();
     binary_numeric_coercion(first, next).unwrap_or_else(either)
 }
@@ -105,40 +109,19 @@ fn open(source: &Source) -> Result<Reader> {
             Box::new(FileReader::try_new(cursor()?, None).map_err(Error::invalid)?)
         }
         Format::ArrowStream => {
-            Box::new(StreamReader::try_new(cursor()?, None).map_err(Error::invalid)?)
+            let mut stream = StreamReader::try_new(cursor()?, None).map_err(Error::invalid)?;
+            let schema = stream.schema();
+            let batches = std::iter::from_fn(move || {
+                stream.next().or_else(|| {
+                    let is_at_end = stream.get_mut().fill_buf().is_ok_and(<[u8]>::is_empty);
+                    let why = "more follows the stream's end: give each stream as a file";
+                    (!is_at_end).then(|| Err(ArrowError::IpcError(why.to_owned())))
+                })
+            });
+            Box::new(RecordBatchIterator::new(batches, schema))
         }
-        _ => {
-            let builder = ParquetRecordBatchReaderBuilder::try_new(source.clone());
-            let reader = builder.and_then(|it| it.with_batch_size(BATCH_ROWS).build());
-            Box::new(reader.map_err(Error::invalid)?)
-        }
+        _ => parquet_file::open(source)?,
     })
-}
-
-impl Length for Source {
-    fn len(&self) -> u64 {
-        self.length
-    }
-}
-
-impl ChunkReader for Source {
-    type T = BufReader<Cursor>;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        let mut cursor = self.cursor(false)?;
-        cursor.seek(SeekFrom::Start(start))?;
-        Ok(BufReader::new(cursor))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        if start.saturating_add(length as u64) > self.length {
-            return Err(parquet::errors::ParquetError::EOF("the file is cut short".into()));
-        }
-        let (mut cursor, mut bytes) = (self.cursor(true)?, vec![0; length]);
-        cursor.seek(SeekFrom::Start(start))?;
-        cursor.read_exact(&mut bytes)?;
-        Ok(bytes.into())
-    }
 }
 
 fn fields(schema: &Schema) -> Vec<Field> {
@@ -185,7 +168,13 @@ impl Batch for Typed<'_> {
         if kinds.iter().any(|it| it.is_numeric()) && kinds.iter().any(|it| it.is_temporal()) {
             return Err(Error::invalid(format!("it is {from} here, and {to} in the table")));
         }
-        let converted = cast(values, to).map_err(Error::invalid)?;
+        // Arrow's own way to nanoseconds overflows.
+        let milliseconds = DataType::Timestamp(TimeUnit::Millisecond, None);
+        let start = match (from, to) {
+            (DataType::Date64, DataType::Timestamp(..)) => cast(values, &milliseconds),
+            _ => Ok(values.clone()),
+        };
+        let converted = start.and_then(|values| cast(&values, to)).map_err(Error::invalid)?;
         if from == to || from.is_null() || stored_type(from) == *to {
             return Ok(converted);
         }

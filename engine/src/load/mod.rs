@@ -1,26 +1,28 @@
 //! Loads files and Arrow batches into a table, by column name.
 
+mod batch;
 mod options;
 mod upsert;
 
 use arrow::datatypes::Field;
-use veilql_protocol::manifest::{Manifest, Table};
+use veilql_protocol::manifest::Table;
 
 pub use options::{LoadMode, LoadOptions};
 
 use crate::catalog::Note;
 use crate::definition::{ColumnDefinition, Declared, TableDefinition, check_new_name};
-use crate::input::{Input, ReadOptions, Rejects, Target, expand};
+use crate::input::{Contents, Input, ReadOptions, Rejects, Target, expand};
 use crate::service::{Existing, Session};
 use crate::sql::sql_type;
-use crate::write::Transaction;
-use crate::{Error, ErrorKind, Output, Receipt, Result, runtime};
+use crate::write::{Rows, Transaction};
+use crate::{Error, ErrorKind, Output, Result, runtime};
+use batch::Batch;
 use upsert::upsert;
 
 pub(crate) async fn load(
     session: &Session,
     name: String,
-    input: Input,
+    mut input: Input,
     options: LoadOptions,
     expected: Existing,
 ) -> Result<Output> {
@@ -32,31 +34,47 @@ pub(crate) async fn load(
     }
     let action = if base.manifest.table(&name).is_some() { "append" } else { "create" };
     session.begin_write(action, std::slice::from_ref(&name), &base.manifest).await?;
+    let is_new = base.manifest.table(&name).is_none();
     match expected {
-        Existing::Required if base.manifest.table(&name).is_none() => Err(Error::no_table(&name)),
+        Existing::Required if is_new => Err(Error::no_table(&name)),
         Existing::Refused => check_new_name(&name, &base.manifest),
+        _ if is_new && options.mode == LoadMode::Upsert => {
+            let names = base.manifest.tables.iter().map(|table| table.name.as_str());
+            let error = Error::invalid(format!("there is no table {name} to upsert into"));
+            Err((error.with_remedy("a load with no --mode creates one"))
+                .suggesting(&name, names.filter(|name| session.role.lists(name))))
+        }
         _ => Ok(()),
     }?;
-    let repeated = |manifest: &Manifest| {
-        let batches = &manifest.table(&name)?.batches;
-        let id = options.batch_id.as_ref().filter(|id| batches.contains(*id))?;
-        Some(Output {
-            rows_written: Some(0),
-            notices: vec![format!("batch {id} is in {name} already, so nothing was loaded")],
-            ..Output::empty(Receipt::new(session.engine.placement, manifest.number()))
-        })
-    };
-    if let Some(nothing) = repeated(&base.manifest) {
-        return Ok(nothing);
+    let batch = options.batch_id.as_deref().map(|id| Batch {
+        id,
+        table: &name,
+        contents: Contents::default(),
+    });
+    // A job may remove its files once they are loaded.
+    if let Some(batch) = batch.as_ref().filter(|it| it.is_in(&base.manifest) && input.is_gone()) {
+        return Ok(batch.skipped(session, &base.manifest));
+    }
+    if let Some(rejects) = &options.rejects {
+        let inputs = if let Input::Files(patterns) = &input { expand(patterns)? } else { vec![] };
+        session.engine.own_files.check_output(rejects, &inputs)?;
+    }
+    if let Some(batch) = &batch {
+        let (contents, progress) = (batch.contents.clone(), options.progress.clone());
+        input = runtime::blocking(move || input.hashed_into(contents, &progress)).await?;
+        if batch.recorded(&base.manifest).is_some() {
+            runtime::blocking(move || input.discard()).await?;
+            return batch.repeat(session, &base.manifest);
+        }
     }
     let mut transaction = Transaction::begin(session, base).await?;
-    let work = fill(&mut transaction, &name, input, &options).await;
-    match transaction.finish(work).await {
+    let work = fill(&mut transaction, &name, input, &options, batch.as_ref()).await;
+    match (transaction.finish(work).await, batch) {
         // The other writer may have been this same job.
-        Err(error) if error.kind() == ErrorKind::Conflict => {
-            repeated(&catalog.snapshot().await?.manifest).ok_or(error)
+        (Err(error), Some(batch)) if error.kind() == ErrorKind::Conflict => {
+            batch.repeat(session, &catalog.snapshot().await?.manifest).or(Err(error))
         }
-        outcome => outcome,
+        (outcome, _) => outcome,
     }
 }
 
@@ -65,13 +83,44 @@ async fn fill(
     name: &str,
     input: Input,
     options: &LoadOptions,
+    batch: Option<&Batch<'_>>,
 ) -> Result<Note> {
+    let is_new = transaction.table(name).is_err();
+    let (rows, rejects) = read(transaction, name, input, options).await?;
+    if let Some(batch) = batch.filter(|batch| batch.is_in(transaction.manifest())) {
+        return batch.confirm(transaction, rows).await;
+    }
+    let deleted = if options.mode == LoadMode::Replace { transaction.clear(name)? } else { 0 };
+    let (verb, rows) = match options.mode {
+        LoadMode::Append => ("append to", transaction.append(name, rows).await?),
+        LoadMode::Replace => ("replace the rows of", transaction.append(name, rows).await?),
+        LoadMode::Upsert => ("upsert into", upsert(transaction, name, rows, &options.key).await?),
+    };
+    transaction.notices.extend(rejects.finish(rows, options.reject_limit(deleted))?);
+    // As a failed export would have it.
+    if rows == 0 && deleted > 0 {
+        let error = format!("the input has no rows, so a replace would leave {name} empty");
+        return Err(Error::invalid(error).with_remedy("TRUNCATE empties a table"));
+    }
+    if let Some(batch) = batch {
+        batch.record(transaction.table_mut(name)?);
+    }
+    let label = batch.map(Batch::label).unwrap_or_default();
+    Ok(Note::of_rows(
+        format!("{} {name}{label}", if is_new { "load new table" } else { verb }),
+        rows,
+    ))
+}
+
+/// The input's rows in the columns of the table, which is created if need be.
+async fn read(
+    transaction: &mut Transaction<'_>,
+    name: &str,
+    input: Input,
+    options: &LoadOptions,
+) -> Result<(Rows, Rejects)> {
     let mut reading = ReadOptions::parse(&options.reading)?;
     reading.progress = options.progress.clone();
-    if let Some(rejects) = &options.rejects {
-        let inputs = if let Input::Files(patterns) = &input { expand(patterns)? } else { vec![] };
-        transaction.session.engine.own_files.check_output(rejects, &inputs)?;
-    }
     let fields = |table: &Table| table.columns.iter().map(|it| Field::clone(&it.field)).collect();
     let existing: Option<Vec<_>> = transaction.table(name).ok().map(fields);
     let is_new = existing.is_none();
@@ -80,34 +129,19 @@ async fn fill(
     if is_new {
         create(transaction, definition(name, surveyed.fields(), options)?)?;
     }
-    let table = transaction.table_mut(name)?;
+    let table = transaction.table(name)?;
     check_protections(table, options)?;
-    table.batches.extend(options.batch_id.clone());
 
     let mut target = Target::table(&table.columns);
-    target.needs_all = options.mode == LoadMode::Upsert && !is_new;
+    target.needs_all = options.mode == LoadMode::Upsert;
     let rejects = options.rejects.as_deref().map_or(Ok(Rejects::default()), Rejects::to_file)?;
     target.rejects = rejects.clone();
     let progress = options.progress.clone();
     progress.begin_again();
-    let rows = Box::new(surveyed.rows(target).inspect(move |columns| {
+    let rows = surveyed.rows(target).inspect(move |columns| {
         progress.add_rows(columns.iter().flat_map(|it| it.first()).map(|it| it.len()).sum());
-    }));
-
-    let (verb, rows) = match options.mode {
-        LoadMode::Append => ("append to", transaction.append(name, rows).await?),
-        LoadMode::Replace => {
-            transaction.clear(name)?;
-            ("replace the rows of", transaction.append(name, rows).await?)
-        }
-        LoadMode::Upsert => ("upsert into", upsert(transaction, name, rows, &options.key).await?),
-    };
-    transaction.notices.extend(rejects.finish(rows)?);
-    let batch = options.batch_id.as_ref().map(|id| format!(", batch {id}")).unwrap_or_default();
-    Ok(Note::of_rows(
-        format!("{} {name}{batch}", if is_new { "load new table" } else { verb }),
-        rows,
-    ))
+    });
+    Ok((Box::new(rows), rejects))
 }
 
 fn create(transaction: &mut Transaction, table: TableDefinition) -> Result<()> {

@@ -1,9 +1,14 @@
+//! What a caller can choose of a load.
+
 use std::path::PathBuf;
 
 use crate::definition::Declared;
-use crate::input::{Progress, position_of};
+use crate::input::{Progress, RejectLimit, position_of};
 use crate::sql::parse_protection;
 use crate::{Error, Result};
+
+/// In a replace, each bad row is one that the table loses.
+const REPLACE_LIMIT: RejectLimit = RejectLimit::Percent(1.0);
 
 /// How to read what is loaded, and how to protect a new table.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +17,7 @@ pub struct LoadOptions {
     protections: Vec<(String, String)>,
     pub(super) reading: Vec<(String, String)>,
     pub(super) rejects: Option<PathBuf>,
+    max_rejects: Option<RejectLimit>,
     pub(super) progress: Progress,
     pub(super) mode: LoadMode,
     pub(super) key: Vec<String>,
@@ -24,10 +30,11 @@ pub struct LoadOptions {
 pub enum LoadMode {
     #[default]
     Append,
-    /// They are deleted. The table's columns and protections stay.
+    /// They are deleted. The table's columns and protections stay. A load that would leave no rows
+    /// is refused.
     Replace,
-    /// Those with the [`LoadOptions::key`] of a new row are deleted. NULL matches NULL. The new rows
-    /// must have every column, and no key twice.
+    /// All that have the [`LoadOptions::key`] of a new row are deleted. NULL matches NULL. The table
+    /// must exist, and the new rows must have every column, and no key twice.
     Upsert,
 }
 
@@ -49,14 +56,14 @@ impl LoadOptions {
     }
 
     /// The text that means NULL in CSV files, besides an empty field. By default `NA`, `NULL` and
-    /// the like do, if the files use them among numbers or dates.
+    /// the like do among numbers or dates, and never in a text column.
     pub fn null(self, marker: impl Into<String>) -> Self {
         self.read_with("null", marker)
     }
 
     /// Settles how text files are read, as the flag of `veilql load` with that name does:
-    /// `delimiter`, `null`, `encoding`, `skip`, `columns`, `decimal`, `date_format` or `text`. The
-    /// load checks the name and the value.
+    /// `delimiter`, `null`, `encoding`, `skip`, `columns`, `decimal`, `date_format`, `century`,
+    /// `text` or `number`. The load checks the name and the value.
     pub fn read_with(mut self, option: &str, value: impl Into<String>) -> Self {
         self.reading.push((option.to_owned(), value.into()));
         self
@@ -66,6 +73,13 @@ impl LoadOptions {
     /// an error.
     pub fn rejects(mut self, file: impl Into<PathBuf>) -> Self {
         self.rejects = Some(file.into());
+        self
+    }
+
+    /// Fails the load if [`Self::rejects`] gets more rows than this. The default is 1% for
+    /// [`LoadMode::Replace`], and otherwise no limit.
+    pub fn max_rejects(mut self, limit: RejectLimit) -> Self {
+        self.max_rejects = Some(limit);
         self
     }
 
@@ -87,7 +101,8 @@ impl LoadOptions {
         self
     }
 
-    /// Makes the load safe to repeat: if the table has had one with this id, it does nothing.
+    /// Makes the load safe to repeat: if the table has had one with this id, the same input does
+    /// nothing, and another is an error.
     pub fn batch_id(mut self, id: impl Into<String>) -> Self {
         self.batch_id = Some(id.into());
         self
@@ -97,11 +112,19 @@ impl LoadOptions {
         if (self.mode == LoadMode::Upsert) == self.key.is_empty() {
             return Err(Error::invalid("an upsert takes a key, and no other mode does"));
         }
+        if self.max_rejects.is_some() && self.rejects.is_none() {
+            return Err(Error::invalid("a limit on rejects needs a file for them"));
+        }
         // Most likely an unset variable, with which every later load would be skipped.
         if self.batch_id.as_ref().is_some_and(|id| id.trim().is_empty()) {
             return Err(Error::invalid("the batch id is empty"));
         }
         Ok(())
+    }
+
+    /// `deleted` is the number of rows that a replace removes.
+    pub(super) fn reject_limit(&self, deleted: u64) -> Option<RejectLimit> {
+        self.max_rejects.or((deleted > 0).then_some(REPLACE_LIMIT))
     }
 
     /// The protection asked for each of `columns`.

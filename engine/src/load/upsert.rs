@@ -1,5 +1,5 @@
-//! The new rows are stored first, so that they need not fit in memory. Verified queries then find
-//! the rows that they replace.
+//! Upserts. The new rows are stored first, so that they need not fit in memory. Verified queries
+//! then find the rows that they replace.
 
 use arrow::util::display::array_value_to_string;
 use datafusion::common::{Column, JoinType, NullEquality};
@@ -37,7 +37,8 @@ pub(super) async fn upsert(
             format!("{column} = {:?}", array_value_to_string(values, 0).unwrap_or_default())
         });
         let values = values.collect::<Vec<_>>().join(", ");
-        return Err(Error::invalid(format!("more than one of the new rows has the key {values}")));
+        let error = Error::invalid(format!("more than one of the new rows has the key {values}"));
+        return Err(error.with_remedy("add a column that tells them apart to --key"));
     }
     let replaced = query.run_for(transaction, &replaced_rows(table, new, &key).or_error()?).await?;
     let mut edits = Edits::default();
@@ -69,6 +70,8 @@ fn repeated_key(new: &LogicalPlan, key: &[String]) -> datafusion::common::Result
     counted.filter(rows.gt(lit(1)))?.limit(0, Some(1))?.build()
 }
 
+/// No key is in `new` twice, so an inner join gives each old row once. A semi-join in which NULL
+/// equals NULL would be taken for `INTERSECT ALL`, which pairs a new row with just one old one.
 fn replaced_rows(
     table: Table,
     new: LogicalPlan,
@@ -79,7 +82,7 @@ fn replaced_rows(
     let reference = Expr::from(old.schema().qualified_field(width));
     let on = (columns_of(OLD, key), columns_of(NEW, key));
     LogicalPlanBuilder::from(old)
-        .join_detailed(new, JoinType::LeftSemi, on, None, NullEquality::NullEqualsNull)?
+        .join_detailed(new, JoinType::Inner, on, None, NullEquality::NullEqualsNull)?
         .project([reference])?
         .build()
 }

@@ -157,6 +157,7 @@ impl Import {
         for (name, value) in given {
             options = match name.as_str() {
                 "rejects" => options.rejects(value),
+                "max_rejects" => options.max_rejects(value.parse()?),
                 // Both are found from the file.
                 "format" if FileFormat::named(&value).is_some() => options,
                 "header" if value.eq_ignore_ascii_case("true") => options,

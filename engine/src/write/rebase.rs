@@ -88,6 +88,7 @@ fn merged(old: &Table, new: &Table, theirs: &Table) -> Result<Table> {
     table.splits.extend(theirs.splits.iter().filter(|it| !in_old.contains(&it.id)).cloned());
     table.revision = theirs.revision + (new.revision - old.revision);
     table.batches.extend(theirs.batches.iter().cloned());
+    table.batch_digests.extend(theirs.batch_digests.clone());
     Ok(table)
 }
 
@@ -108,7 +109,9 @@ fn check_names_and_domains(manifest: &Manifest) -> Result<()> {
 }
 
 fn is_same(a: &Table, b: &Table) -> bool {
-    same_definition(a, b) && split_ids(a).eq(split_ids(b)) && a.batches == b.batches
+    same_definition(a, b)
+        && split_ids(a).eq(split_ids(b))
+        && (&a.batches, &a.batch_digests) == (&b.batches, &b.batch_digests)
 }
 
 /// Keys included, so that no split under a rotated key can land.

@@ -196,7 +196,7 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    fn reader(&self, name: &str) -> Result<SplitReader> {
+    pub fn reader(&self, name: &str) -> Result<SplitReader> {
         let host = self.session.engine.catalog.host.clone();
         SplitReader::new(host, self.manifest.clone(), self.master(), name)
     }

@@ -12,11 +12,11 @@ use crate::input::ReadOptions;
 use crate::{Error, Result};
 use Convention::{American, European};
 
-/// Each of these is text, unless the files use it for a missing number or date.
-pub(super) const USUAL_NULLS: [&str; 8] =
-    ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "<NA>"];
-/// These are likely to be meant as text in other columns, even then.
-const LOCAL_NULLS: [&str; 7] = ["None", "none", "nan", "-", "—", ".", "?"];
+/// Each of these is NULL among numbers, dates or truth values, and text in a text column.
+const NULL_WORDS: [&str; 15] = [
+    "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "<NA>", "None", "none", "nan", "-", "—",
+    ".", "?",
+];
 
 const OPENING_VALUES: usize = 20;
 
@@ -30,6 +30,10 @@ pub(super) struct Example {
 pub(super) struct Seen {
     /// The type that it is to have, if that is settled.
     pub wanted: Option<DataType>,
+    /// Whether its name or the user says that it holds quantities, and not codes.
+    pub is_quantity: bool,
+    /// A value that may be an identifier whose last digits a spreadsheet dropped.
+    rounded: Option<Example>,
     pub markers: BTreeSet<String>,
     pub has_values: bool,
     pub has_bare_cells: bool,
@@ -82,7 +86,7 @@ impl Seen {
         }
         let is_marker = match &options.null {
             Some(marker) => marker == text,
-            None => USUAL_NULLS.contains(&text) || LOCAL_NULLS.contains(&text),
+            None => NULL_WORDS.contains(&text),
         };
         if is_marker {
             if !self.markers.contains(text) {
@@ -96,8 +100,8 @@ impl Seen {
         }
         self.currency = self.currency.or_else(|| currency(text));
         self.has_more_than_json_strings |= cell.form != Form::JsonString;
-        if let Some(pattern) = &options.date_pattern {
-            let read = Spelling { pattern: Some(pattern), ..Spelling::default() }.read(text);
+        if let Some(spelling) = Spelling::of_pattern(options) {
+            let read = spelling.read(text);
             self.by_pattern = Some(with(self.by_pattern, read.map_or(Shape::Text, |it| it.1)));
         }
 
@@ -111,6 +115,9 @@ impl Seen {
             && one != other
         {
             self.ambiguous.get_or_insert_with(example);
+        }
+        if both.iter().flatten().any(|(_, shape)| shape.has_rounded_identifiers()) {
+            self.rounded.get_or_insert_with(example);
         }
         self.has_comma |= both[1].is_some() && text.contains(',');
         self.has_dates |= both.iter().flatten().any(|(_, shape)| shape.is_temporal());
@@ -148,8 +155,8 @@ impl Seen {
             Some(wanted) => wanted.is_temporal(),
             None => self.by_pattern.is_some_and(Shape::is_temporal),
         };
-        match options.date_pattern.as_deref().filter(|_| is_temporal) {
-            Some(pattern) => Ok(Spelling { pattern: Some(pattern), ..Spelling::default() }),
+        match Spelling::of_pattern(options).filter(|_| is_temporal) {
+            Some(spelling) => Ok(spelling),
             None => Ok(self.spelling(self.convention(context, options)?)),
         }
     }
@@ -159,6 +166,7 @@ impl Seen {
         let shape = self.reading(spelling.convention).shape;
         Some(match spelling.pattern.map_or(shape, |_| self.by_pattern)? {
             Shape::Number(_) | Shape::Boolean if !self.has_more_than_json_strings => Shape::Text,
+            shape if self.is_quantity || self.currency.is_some() => shape.as_quantity(),
             shape => shape,
         })
     }
@@ -174,6 +182,12 @@ impl Seen {
         let (first, typed) = self.opening.as_ref()?;
         let is_odd = !typed[0] && typed.len() > 1 && !typed[1..].contains(&false);
         late.max_by_key(|it| it.line).or(is_odd.then_some(first))
+    }
+
+    /// The value that keeps a column of identifiers from being DOUBLE.
+    pub fn rounded(&self) -> Option<&Example> {
+        let mut shapes = self.by_convention.iter().filter_map(|reading| reading.shape);
+        self.rounded.as_ref().filter(|_| shapes.any(Shape::has_rounded_identifiers))
     }
 
     /// The first value, if that is a date but for its century.

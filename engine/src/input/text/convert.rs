@@ -1,40 +1,31 @@
 //! The second pass over one text file.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 
-use arrow::array::{Array, ArrayRef, StringViewBuilder};
+use arrow::array::{Array, ArrayRef, StringViewBuilder, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
-use super::charset::text_of;
 use super::file::TextFile;
 use super::record::{Cell, Form, Record, Records};
 use super::shape::Shape;
 use super::spelling::{Spelling, currency};
 use crate::input::mapping::{Batch, Mapping, Target};
 use crate::input::rejects::{BadRow, RowFault};
-use crate::input::{BATCH_ROWS, ReadOptions, position_of};
+use crate::input::{BATCH_BYTES, BATCH_ROWS, ReadOptions};
 use crate::sql::sql_type;
 use crate::write::Rows;
 use crate::{Error, Result};
 
-const BATCH_BYTES: usize = 16 << 20;
 const SEE_DATE_FORMAT: &str = ": see --date-format";
 
-pub(super) fn rows(
-    file: TextFile,
-    options: ReadOptions,
-    nulls: BTreeSet<String>,
-    target: Target,
-) -> Result<Rows> {
+pub(super) fn rows(file: TextFile, options: ReadOptions, target: Target) -> Result<Rows> {
     let names = file.columns.iter().map(|column| column.is_kept().then_some(column.name.as_str()));
     let (mapping, mut reader) = (Mapping::new(names, target)?, file.records(&options)?);
     let mut batch = TextBatch {
         quotes_everything: file.quotes_everything(),
         file,
         options,
-        nulls,
         records: Vec::new(),
     };
     Ok(Box::new(std::iter::from_fn(move || match batch.fill(reader.as_mut()) {
@@ -46,8 +37,6 @@ pub(super) fn rows(
 struct TextBatch {
     file: TextFile,
     options: ReadOptions,
-    /// What means NULL in text columns.
-    nulls: BTreeSet<String>,
     quotes_everything: bool,
     records: Vec<Record>,
 }
@@ -70,11 +59,11 @@ impl TextBatch {
         Ok(())
     }
 
-    /// Quotes make the empty string and a NULL marker ordinary text.
-    fn text<'a>(&self, cell: Cell<'a>, has_markers: bool) -> Option<&'a str> {
+    /// Only an empty field and the text of `--null` are NULL in a text column, and not in quotes.
+    fn text<'a>(&self, cell: Cell<'a>) -> Option<&'a str> {
         let is_bare =
             cell.form == Form::Bare || cell.form == Form::Quoted && self.quotes_everything;
-        let is_null = cell.text.is_empty() || has_markers && self.nulls.contains(cell.text);
+        let is_null = cell.text.is_empty() || self.options.null.as_deref() == Some(cell.text);
         (!is_null || !is_bare).then_some(cell.text)
     }
 }
@@ -97,13 +86,10 @@ impl Batch for TextBatch {
             let text: String = text.chars().take(100).collect();
             bad(row, format!("{text:?} does not fit its type, {}{why}", sql_type(data_type)));
         };
-        let as_written = self.options.text.iter().map(String::as_str);
-        let has_markers =
-            self.options.null.is_some() || position_of(&column.name, as_written).is_none();
         let mut texts = StringViewBuilder::with_capacity(self.len());
         for (row, cell) in self.records.iter().map(|record| record.cell(position)).enumerate() {
             if data_type.is_string() {
-                texts.append_option(cell.and_then(|cell| self.text(cell, has_markers)));
+                texts.append_option(cell.and_then(|cell| self.text(cell)));
                 continue;
             }
             let is_null = |text: &str| text.is_empty() || column.seen.markers.contains(text);
@@ -112,6 +98,9 @@ impl Batch for TextBatch {
             texts.append_option(read.inspect_err(|why| misfit(row, why)).unwrap_or_default());
         }
         let texts = texts.finish();
+        if data_type.is_nested() {
+            return Ok(new_null_array(data_type, self.len()));
+        }
         let values = cast(&texts, data_type).map_err(Error::invalid)?;
         if values.null_count() > texts.null_count() {
             let is_lost = |&row: &usize| values.is_null(row) && texts.is_valid(row);
@@ -132,7 +121,7 @@ impl Batch for TextBatch {
 
     fn describe<'a>(&'a self, row: usize, fault: &'a RowFault) -> BadRow<'a> {
         let Record { line, raw, .. } = &self.records[row];
-        let text = text_of(raw).into_owned();
+        let text = raw.clone();
         BadRow { file: &self.file.source.name, unit: "line", number: *line, fault, text }
     }
 }
@@ -144,6 +133,10 @@ fn for_arrow<'a>(
     data_type: &DataType,
 ) -> Result<Cow<'a, str>, &'static str> {
     let text = cell.text.trim();
+    // Arrow would make a list of one item of it.
+    if data_type.is_nested() {
+        return Err(", which only Parquet and Arrow files can fill");
+    }
     if !data_type.is_numeric()
         && !matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
     {

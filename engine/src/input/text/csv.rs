@@ -1,6 +1,6 @@
 //! The rows of a CSV file.
 
-use super::charset::{Charset, Stream, text_of};
+use super::charset::{Charset, Stream};
 use super::fields::{Fields, MISQUOTED};
 use super::layout::Layout;
 use super::record::{Cell, Form, Record, Records};
@@ -50,13 +50,8 @@ impl CsvRecords {
             return Err(Error::invalid("the file is empty, and needs at least a header"));
         }
         let (line, raw) = (self.fields.line, self.fields.raw.clone());
-        if raw.contains(&0) {
-            return Err(Error::invalid("the file is not text, or needs --encoding"));
-        }
-        let readable = self.charset.admit(&raw, line)?;
-        readable.map_err(|fault| Error::invalid(format!("line {line} {fault}")))?;
-        let names = self.fields.fields().map(|(bytes, _)| self.charset.decode(bytes));
-        self.headers = names.map(|name| name.trim().to_owned()).collect();
+        let name = |(bytes, _)| Ok(self.charset.text(bytes, line)?.trim().to_owned());
+        self.headers = self.fields.fields().map(name).collect::<Result<_>>()?;
         while self.headers.pop_if(|last| last.is_empty()).is_some() {}
         if self.headers.iter().all(|header| header.is_empty() || is_value(header)) {
             return Err(Error::invalid(format!(
@@ -87,25 +82,24 @@ impl CsvRecords {
         let label = label.strip_suffix(b":").unwrap_or(label);
         let is_total = TOTALS.iter().any(|total| total.as_bytes().eq_ignore_ascii_case(label))
             && position_of(header, self.text_columns.iter().map(String::as_str)).is_none()
-            && filled.any(|(text, _)| is_value(&text_of(text)));
+            && filled.any(|(text, _)| str::from_utf8(text).is_ok_and(is_value));
         is_total.then(|| column_name(header))
     }
 
-    fn fault(&mut self) -> Result<Option<String>> {
+    fn fault(&self) -> Option<String> {
         let (found, width) = (self.fields.fields().len(), self.headers.len());
         let is_padded = (width..=width + self.layout.padding).contains(&found)
             && self.fields.fields().skip(width).all(|(text, _)| text.trim_ascii().is_empty());
-        Ok(if self.fields.is_misquoted {
+        if self.fields.is_misquoted {
             Some(format!("is misquoted: {MISQUOTED}"))
         } else if !is_padded {
             Some(format!(
                 "has {found} fields and the header names {width}: check the quoting, --delimiter and --skip"
             ))
-        } else if let Some(column) = self.total() {
-            Some(format!("looks like a row of totals; if it is data, give --text {column}"))
         } else {
-            self.charset.admit(&self.fields.raw, self.fields.line)?.err()
-        })
+            let column = self.total()?;
+            Some(format!("looks like a row of totals; if it is data, give --text {column}"))
+        }
     }
 }
 
@@ -129,15 +123,16 @@ impl Records for CsvRecords {
                 break;
             }
         }
-        record.start(self.fields.line, &self.fields.raw);
-        if let Some(fault) = self.fault()? {
+        let line = self.fields.line;
+        record.start(line, self.charset.text(&self.fields.raw, line)?);
+        if let Some(fault) = self.fault() {
             record.refuse(fault);
             return Ok(true);
         }
         for (position, (bytes, quoted)) in self.fields.fields().take(self.headers.len()).enumerate()
         {
             let form = if quoted { Form::Quoted } else { Form::Bare };
-            record.set(position, Cell { text: &self.charset.decode(bytes), form });
+            record.set(position, Cell { text: self.charset.text(bytes, line)?, form });
         }
         Ok(true)
     }
@@ -148,7 +143,6 @@ impl Records for CsvRecords {
         let title = format!("has its header on line {header}, below a title; --skip chooses");
         let notices = [
             self.layout.has_title.then_some(title),
-            self.charset.notice(),
             (blank > 0).then(|| format!("has rows with every field empty; skipped: {blank}")),
             (repeats > 0).then(|| format!("has rows that repeat its header; skipped: {repeats}")),
         ];

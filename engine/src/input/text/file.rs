@@ -5,6 +5,7 @@ use std::io::Read;
 use arrow::datatypes::{DataType, Field};
 
 use super::charset::Charset;
+use super::codes::names_amounts;
 use super::column::{Context, Seen};
 use super::csv::CsvRecords;
 use super::json_lines::JsonRecords;
@@ -110,6 +111,11 @@ fn layout(source: &Source, options: &ReadOptions) -> Result<Option<Layout>> {
     Charset::open(source, options.encoding, false)
         .and_then(|(_, text)| text.take(SAMPLE_BYTES).read_to_end(&mut sample))
         .map_err(Error::invalid)?;
+    if sample.iter().take_while(|byte| !matches!(byte, b'\r' | b'\n')).any(|&byte| byte == 0) {
+        return Err(Error::invalid(
+            "the file is not text, or needs an --encoding such as utf-16le",
+        ));
+    }
     let opening: Vec<_> =
         sample.iter().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();
     match opening[..] {
@@ -139,10 +145,12 @@ fn column(
         let names = || fields.iter().map(|field| field.name().as_str());
         Some(&fields[position_of(header, names()).or_else(|| position_of(&name, names()))?])
     });
-    let stays_text = position_of(&name, options.text.iter().map(String::as_str)).is_some();
+    let is_among =
+        |names: &[String]| position_of(&name, names.iter().map(String::as_str)).is_some();
     let mut seen = Seen::default();
+    seen.is_quantity = is_among(&options.number) || names_amounts(&name);
     seen.wanted = declared.map(|it| it.data_type().clone());
-    seen.wanted = seen.wanted.or(stays_text.then_some(DataType::Utf8View));
+    seen.wanted = seen.wanted.or(is_among(&options.text).then_some(DataType::Utf8View));
     let name = declared.map_or(name, |field| field.name().clone());
     FileColumn { header: header.to_owned(), name, seen }
 }

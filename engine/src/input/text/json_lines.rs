@@ -86,19 +86,12 @@ impl Records for JsonRecords {
             }
         }
         let row = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_end();
+        let row = self.charset.text(row, self.line)?;
         record.start(self.line, row);
-        let outcome = match self.charset.admit(row, self.line)? {
-            Ok(()) => self.fill(&self.charset.decode(row), record)?,
-            unreadable => unreadable,
-        };
-        outcome.unwrap_or_else(|fault| record.refuse(fault));
+        self.fill(row, record)?.unwrap_or_else(|fault| record.refuse(fault));
         bytes.clear();
         self.bytes = bytes;
         Ok(true)
-    }
-
-    fn notices(&self) -> Vec<String> {
-        self.charset.notice().into_iter().collect()
     }
 }
 

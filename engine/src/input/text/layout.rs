@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use super::charset::text_of;
 use super::fields::Fields;
 use super::spelling::{is_value, shape_of};
 use crate::input::ReadOptions;
@@ -111,7 +110,10 @@ fn rows(sample: &[u8], delimiter: u8, skip: u64) -> Vec<Row> {
     let (mut fields, mut rows, mut blank) = (Fields::new(sample, delimiter, true), vec![], false);
     let _ = fields.skip_lines(skip);
     while rows.len() < SAMPLE_ROWS && fields.advance().unwrap_or(false) {
-        let cells = fields.fields().map(|(bytes, _)| text_of(bytes).trim().to_owned()).collect();
+        let cells = fields
+            .fields()
+            .map(|(bytes, _)| String::from_utf8_lossy(bytes).trim().to_owned())
+            .collect();
         let follows_a_blank = blank || fields.gap > 0;
         let row = Row { line: fields.line, follows_a_blank, is_spaced: fields.is_spaced, cells };
         blank = row.filled() == 0;

@@ -1,7 +1,8 @@
 //! CSV and JSON Lines, in two passes: one over every row to settle spellings and types, and one to
-//! convert the rows.
+//! convert the rows. Numbers that could be codes take a third, between those.
 
 mod charset;
+mod codes;
 mod column;
 mod convert;
 mod csv;
@@ -9,6 +10,7 @@ mod fields;
 mod file;
 mod json_lines;
 mod layout;
+mod number;
 mod record;
 mod shape;
 mod spelling;
@@ -25,7 +27,7 @@ use super::source::Source;
 use super::{ReadOptions, Surveyed, chained};
 use crate::write::Rows;
 use crate::{Error, Result};
-use column::{Context, Example, Seen, USUAL_NULLS, with};
+use column::{Context, Example, Seen, with};
 use file::TextFile;
 use shape::Shape;
 use spelling::Spelling;
@@ -34,8 +36,6 @@ pub(super) struct TextFiles {
     files: Vec<TextFile>,
     options: ReadOptions,
     fields: Vec<Field>,
-    /// What means NULL in text columns.
-    nulls: BTreeSet<String>,
     notices: Vec<String>,
 }
 
@@ -45,6 +45,7 @@ impl TextFiles {
         options: &ReadOptions,
         existing: Option<&[Field]>,
     ) -> Result<Self> {
+        options.check()?;
         let survey = |source: Source| {
             let name = source.name.clone();
             TextFile::survey(source, options, existing).map_err(|error| error.within(name))
@@ -56,19 +57,16 @@ impl TextFiles {
             let [numbers, dates] = [0, 1].map(|kind| own[kind].or(overall[kind]));
             file.context = Context { numbers, dates, ..file.context };
         }
-        let mut all = Self {
-            files,
-            options: options.clone(),
-            fields: Vec::new(),
-            nulls: options.null.iter().cloned().collect(),
-            notices: Vec::new(),
-        };
-        all.settle_types()?;
-        all.explain(existing)?;
+        let mut all =
+            Self { files, options: options.clone(), fields: Vec::new(), notices: Vec::new() };
+        let suspects = all.settle_types()?;
+        let codes = all.keep_codes(&suspects)?;
+        all.explain(existing, codes)?;
         Ok(all)
     }
 
-    fn settle_types(&mut self) -> Result<()> {
+    /// Returns the new columns of numbers that could be codes.
+    fn settle_types(&mut self) -> Result<Vec<String>> {
         let mut columns: Vec<(&str, Option<Shape>, &Option<DataType>)> = Vec::new();
         for file in &self.files {
             for column in file.kept() {
@@ -80,23 +78,53 @@ impl TextFiles {
             }
         }
         let names = || columns.iter().map(|column| column.0);
-        if let Some(unknown) =
-            self.options.text.iter().find(|it| position_of(it, names()).is_none())
+        for (given, purpose) in
+            [(&self.options.text, "keep as text"), (&self.options.number, "read as numbers")]
         {
-            let error = Error::invalid(format!("there is no column {unknown} to keep as text"));
-            return Err(error.suggesting(unknown, names()));
+            if let Some(unknown) = given.iter().find(|it| position_of(it, names()).is_none()) {
+                let error = Error::invalid(format!("there is no column {unknown} to {purpose}"));
+                return Err(error.suggesting(unknown, names()));
+            }
         }
+        let suspects = (columns.iter())
+            .filter(|(_, shape, wanted)| {
+                wanted.is_none() && shape.is_some_and(Shape::could_be_codes)
+            })
+            .map(|(name, ..)| (*name).to_owned())
+            .collect();
         let field = |(name, shape, wanted): (&str, Option<Shape>, &Option<DataType>)| {
             let found = || shape.unwrap_or(Shape::Text).data_type();
             Field::new(name, wanted.clone().unwrap_or_else(found), true)
         };
         self.fields = columns.into_iter().map(field).collect();
-        Ok(())
+        Ok(suspects)
     }
 
-    /// Says what was assumed, once for each column, and settles what means NULL.
-    fn explain(&mut self, existing: Option<&[Field]>) -> Result<()> {
-        let (mut explained, mut markers) = (BTreeSet::new(), BTreeSet::new());
+    /// Makes text of those `suspects` in which two values would become one number, and returns them.
+    fn keep_codes(&mut self, suspects: &[String]) -> Result<BTreeSet<String>> {
+        let found = codes::find(&self.files, suspects, &self.options)?;
+        for field in self.fields.iter_mut().filter(|field| suspects.contains(field.name())) {
+            let name = field.name().clone();
+            self.notices.push(match found.get(&name) {
+                Some(pair) => {
+                    field.set_data_type(DataType::Utf8View);
+                    format!("column {name}: it is text, because as a number {pair}; --number {name} allows that")
+                }
+                None => format!(
+                    "column {name}: its numbers do not keep the trailing zeros that they were written with; --text {name} does"
+                ),
+            });
+        }
+        Ok(found.into_keys().collect())
+    }
+
+    /// Says what was assumed, once for each column.
+    fn explain(
+        &mut self,
+        existing: Option<&[Field]>,
+        mut explained: BTreeSet<String>,
+    ) -> Result<()> {
+        let mut markers = BTreeSet::new();
         for file in &self.files {
             let (file_name, options) = (&file.source.name, &self.options);
             self.notices.extend(file.notices.iter().map(|notice| format!("{file_name} {notice}")));
@@ -109,17 +137,13 @@ impl TextFiles {
                 markers.extend(column.seen.markers.iter().filter(|_| has_markers));
                 let spelling = file.spelling(column, options)?;
                 let notice = assumption(&column.seen, spelling, data_type, file_name);
-                let notice = notice.filter(|_| explained.insert(&column.name));
+                let notice = notice.filter(|_| explained.insert(column.name.clone()));
                 self.notices.extend(notice.map(|it| format!("column {}: {it}", column.name)));
             }
         }
         for marker in markers {
-            let is_usual = USUAL_NULLS.contains(&marker.as_str());
-            let place =
-                if is_usual { "in every column, unless it is quoted text" } else { "there" };
-            self.nulls.extend(is_usual.then(|| marker.clone()));
             self.notices.push(format!(
-                "{marker:?} stands among numbers or dates, so it is read as NULL {place}; --null chooses"
+                "{marker:?} stands among numbers or dates, so it is read as NULL there, and not in text columns; --null chooses"
             ));
         }
         Ok(())
@@ -143,7 +167,11 @@ fn assumption(seen: &Seen, spelling: Spelling, data_type: &DataType, file: &str)
     if !is_found {
         return None;
     }
-    let remedy = "a --date-format such as %d/%m/%y gives it a century";
+    if let Some(example) = seen.rounded() {
+        let remedy = "a spreadsheet may have cut the digits off an identifier, and only a new export has them; --number makes it DOUBLE";
+        return Some(format!("{}: {remedy}", because("text", example)));
+    }
+    let remedy = "a --date-format such as %d/%m/%y, with --century, makes it a date";
     let short_year = || seen.short_year().map(|it| format!("{}; {remedy}", because("text", it)));
     match seen.shape(spelling)? {
         Shape::Text => short_year().or_else(|| seen.surprise().map(|it| because("text", it))),
@@ -170,11 +198,9 @@ impl Surveyed for TextFiles {
     }
 
     fn rows(self: Box<Self>, target: Target) -> Rows {
-        let Self { files, options, nulls, .. } = *self;
+        let Self { files, options, .. } = *self;
         let named = files.into_iter().map(|file| (file.source.name.clone(), file));
-        chained(named.collect(), move |file| {
-            convert::rows(file, options.clone(), nulls.clone(), target.clone())
-        })
+        chained(named.collect(), move |file| convert::rows(file, options.clone(), target.clone()))
     }
 }
 

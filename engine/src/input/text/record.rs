@@ -15,14 +15,16 @@ pub(super) trait Records: Send {
     fn read(&mut self, record: &mut Record) -> Result<bool>;
 
     /// What was assumed so far, each to follow the file's name.
-    fn notices(&self) -> Vec<String>;
+    fn notices(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Record {
     pub line: u64,
     /// As the file has it.
-    pub raw: Vec<u8>,
+    pub raw: String,
     /// Why it cannot be read. It then has no cells.
     pub fault: Option<String>,
     text: String,
@@ -45,7 +47,7 @@ pub(super) enum Form {
 }
 
 impl Record {
-    pub fn start(&mut self, line: u64, raw: &[u8]) {
+    pub fn start(&mut self, line: u64, raw: &str) {
         (self.line, self.fault) = (line, None);
         raw.clone_into(&mut self.raw);
         self.text.clear();

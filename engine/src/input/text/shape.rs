@@ -5,12 +5,7 @@ use std::borrow::Cow;
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 
-/// More decimal places than this are taken for a float that was printed in full.
-const MAX_EXACT_SCALE: usize = 9;
-/// A double that is printed in full has no more significant digits.
-const FLOAT_DIGITS: usize = 17;
-/// A spreadsheet rounds a longer whole number, and writes it with an exponent.
-const SPREADSHEET_DIGITS: usize = 11;
+use super::number::Number;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Shape {
@@ -23,22 +18,6 @@ pub(super) enum Shape {
         zoned: bool,
     },
     Text,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Number {
-    whole_digits: usize,
-    scale: usize,
-    /// As `scale`, without trailing zeros.
-    needed_scale: usize,
-    significant: usize,
-    beyond_i64: bool,
-    /// Has an exponent, or is NaN or infinite.
-    approximate: bool,
-    /// Starts with a needless zero, as an identifier does.
-    is_padded: bool,
-    has_plus: bool,
-    has_minus: bool,
 }
 
 impl Shape {
@@ -73,17 +52,7 @@ impl Shape {
     /// The shape that covers both.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
-            (Self::Number(a), Self::Number(b)) => Self::Number(Number {
-                whole_digits: a.whole_digits.max(b.whole_digits),
-                scale: a.scale.max(b.scale),
-                needed_scale: a.needed_scale.max(b.needed_scale),
-                significant: a.significant.max(b.significant),
-                beyond_i64: a.beyond_i64 || b.beyond_i64,
-                approximate: a.approximate || b.approximate,
-                is_padded: a.is_padded || b.is_padded,
-                has_plus: a.has_plus || b.has_plus,
-                has_minus: a.has_minus || b.has_minus,
-            }),
+            (Self::Number(a), Self::Number(b)) => Self::Number(a.and(b)),
             (Self::Timestamp { digits: a, zoned }, Self::Timestamp { digits: b, zoned: also })
                 if zoned == also =>
             {
@@ -107,6 +76,19 @@ impl Shape {
             ),
             Self::Text => DataType::Utf8View,
         }
+    }
+
+    /// As it is in a column that is known to hold no codes.
+    pub fn as_quantity(self) -> Self {
+        if let Self::Number(number) = self { Self::Number(number.as_quantity()) } else { self }
+    }
+
+    pub fn could_be_codes(self) -> bool {
+        matches!(self, Self::Number(number) if number.could_be_codes())
+    }
+
+    pub fn has_rounded_identifiers(self) -> bool {
+        matches!(self, Self::Number(number) if number.has_rounded_identifiers())
     }
 
     pub fn is_temporal(self) -> bool {
@@ -149,120 +131,6 @@ impl Shape {
     }
 }
 
-impl Number {
-    fn of(text: &str) -> Option<Self> {
-        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
-        if matches!(unsigned, "NaN" | "inf" | "Inf" | "Infinity") {
-            return Some(Self { approximate: true, ..Self::default() });
-        }
-        let mantissa = unsigned.split(['e', 'E']).next()?;
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let digits = || whole.bytes().chain(fraction.bytes());
-        let approximate = mantissa.len() < unsigned.len();
-        // As `12E3` is, where a program would write `1.2E4` or `12e3`.
-        let is_code = unsigned.split_once('E').is_some_and(|(_, exponent)| {
-            whole.len() > 1 && whole == mantissa && !exponent.starts_with(['+', '-'])
-        });
-        if digits().next().is_none()
-            || !digits().all(|byte| byte.is_ascii_digit())
-            || approximate && (is_code || !text.parse().is_ok_and(f64::is_finite))
-        {
-            return None;
-        }
-        Some(Self {
-            whole_digits: whole.len(),
-            scale: fraction.len(),
-            needed_scale: fraction.trim_end_matches('0').len(),
-            significant: digits().skip_while(|&digit| digit == b'0').count(),
-            beyond_i64: whole.len() > 18 && text.parse::<i64>().is_err(),
-            approximate,
-            is_padded: whole.len() > 1 && whole.starts_with('0'),
-            has_plus: text.starts_with('+'),
-            has_minus: text.starts_with('-'),
-        })
-    }
-
-    fn exactly_as<'a>(
-        self,
-        text: Cow<'a, str>,
-        data_type: &DataType,
-    ) -> Result<Cow<'a, str>, &'static str> {
-        if self.is_padded {
-            return Err(", which would drop its leading zero");
-        }
-        let scale = match data_type {
-            DataType::Decimal32(_, scale)
-            | DataType::Decimal64(_, scale)
-            | DataType::Decimal128(_, scale)
-            | DataType::Decimal256(_, scale) => usize::try_from(*scale).unwrap_or(0),
-            _ if data_type.is_integer() => 0,
-            _ => return self.fits_float(&text, data_type).then_some(text).ok_or(""),
-        };
-        if self.approximate {
-            let written_out = written_out(&text).ok_or("")?;
-            let number = Self::of(&written_out).ok_or("")?;
-            if number.whole_digits > self.significant.max(SPREADSHEET_DIGITS) {
-                return Err(", and a spreadsheet may have rounded it");
-            }
-            return number.exactly_as(written_out.into(), data_type);
-        }
-        match text.split_once('.') {
-            _ if self.needed_scale > scale => Err(""),
-            Some(_) if self.significant == 0 => Ok("0".into()),
-            Some((whole, _)) if scale == 0 => Ok(whole.to_owned().into()),
-            _ => Ok(text),
-        }
-    }
-
-    /// A double may round a fraction. It may not change a whole number, which could be an identifier,
-    /// and a REAL must give back what was written.
-    fn fits_float(self, text: &str, data_type: &DataType) -> bool {
-        let (Ok(double), Ok(single)) = (text.parse::<f64>(), text.parse::<f32>()) else {
-            return false;
-        };
-        let whole = text.trim_start_matches('+').split('.').next().unwrap_or_default();
-        let keeps_digits = match self.approximate {
-            false if self.whole_digits > 15 => {
-                self.needed_scale == 0 && format!("{double:.0}") == whole
-            }
-            _ => double != 0.0 || self.significant == 0,
-        };
-        let is_single = || f64::from(single) == double || single.to_string().parse() == Ok(double);
-        double.is_nan() || keeps_digits && (*data_type == DataType::Float64 || is_single())
-    }
-
-    fn data_type(self) -> Option<DataType> {
-        let (digits, fits_float) =
-            (self.whole_digits + self.scale, self.significant <= FLOAT_DIGITS);
-        let is_dialled = self.has_plus && !self.has_minus && self.scale == 0 && !self.approximate;
-        if self.is_padded || is_dialled {
-            None
-        } else if self.approximate || self.scale > MAX_EXACT_SCALE && fits_float {
-            // `numpy` prints 19 digits, of which a double has all that matter.
-            (fits_float || self.whole_digits == 1).then_some(DataType::Float64)
-        } else if self.scale == 0 && !self.beyond_i64 {
-            Some(DataType::Int64)
-        } else {
-            // Room is left for larger values in later loads.
-            let precision = if digits <= 16 { 18 } else { 38 };
-            (digits <= 38).then_some(DataType::Decimal128(precision, self.scale.try_into().ok()?))
-        }
-    }
-}
-
-/// Without its exponent.
-fn written_out(text: &str) -> Option<String> {
-    let (mantissa, exponent) = text.split_once(['e', 'E'])?;
-    let (sign, mantissa) = mantissa.split_at(usize::from(mantissa.starts_with(['-', '+'])));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let shift = exponent.parse::<i8>().ok()?;
-    let zeros = "0".repeat(shift.unsigned_abs().into());
-    let digits = format!("{zeros}{whole}{fraction}{zeros}");
-    let point = (zeros.len() + whole.len()).checked_add_signed(shift.into())?;
-    let whole = digits[..point].trim_start_matches('0');
-    Some(format!("{sign}{whole:0>1}.{}0", digits[point..].trim_end_matches('0')))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -282,6 +150,18 @@ mod tests {
             (&["12", "007"], DataType::Utf8View),
             (&["+15551234"], DataType::Utf8View),
             (&["12E3", "1234"], DataType::Utf8View),
+            (&["1E5", "1234"], DataType::Utf8View),
+            (&["12e3", "1234"], DataType::Utf8View),
+            (&["1.23457E+11", "123456789"], DataType::Utf8View),
+            (&["1.23457e+15"], DataType::Utf8View),
+            (&["1.23457E+11", "0.5"], DataType::Float64),
+            (&["6.02e+23", "1e+05"], DataType::Float64),
+            (&["0.12345678901234567", "0.12345678901234568"], DataType::Decimal128(38, 17)),
+            (&["1.000000000000000056e-01", "0.10000000000000001"], DataType::Float64),
+            (&["1.00000000000000000001", "1e-3"], DataType::Utf8View),
+            (&["9007199254740993", "1e-3"], DataType::Utf8View),
+            (&["1e-400"], DataType::Utf8View),
+            (&["9999-12-31 00:00:00"], DataType::Timestamp(TimeUnit::Microsecond, None)),
             (&["+3", "-2"], DataType::Int64),
             (&["12", "twelve"], DataType::Utf8View),
             (&["-", "."], DataType::Utf8View),

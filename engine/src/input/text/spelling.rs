@@ -6,6 +6,7 @@ use chrono::format::{Parsed, StrftimeItems};
 use chrono::{Month, NaiveDate, NaiveTime};
 
 use super::shape::Shape;
+use crate::input::ReadOptions;
 
 const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
 const TIMES: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"];
@@ -29,10 +30,24 @@ pub(super) struct Spelling<'a> {
     /// A sign that its numbers may have.
     pub currency: Option<char>,
     /// Its dates follow this, or ISO 8601.
-    pub pattern: Option<&'a str>,
+    pub pattern: Option<Pattern<'a>>,
 }
 
-impl Spelling<'_> {
+/// A `--date-format`, with its `--century`.
+#[derive(Clone, Copy)]
+pub(super) struct Pattern<'a> {
+    format: &'a str,
+    century: Option<u16>,
+}
+
+impl<'a> Spelling<'a> {
+    /// That of `--date-format`, if it gives a pattern.
+    pub fn of_pattern(options: &'a ReadOptions) -> Option<Self> {
+        let pattern =
+            Pattern { format: options.date_pattern.as_deref()?, century: options.century };
+        Some(Self { pattern: Some(pattern), ..Self::default() })
+    }
+
     /// `None` if it is no number, date or truth value, when read in this way.
     pub fn read<'t>(self, text: &'t str) -> Option<(Cow<'t, str>, Shape)> {
         let respelled = |text: String| {
@@ -174,9 +189,19 @@ fn time(text: &str) -> Option<String> {
     })
 }
 
-fn by_pattern(text: &str, pattern: &str) -> Option<String> {
+fn by_pattern(text: &str, Pattern { format, century }: Pattern) -> Option<String> {
     let mut parsed = Parsed::new();
-    chrono::format::parse(&mut parsed, text, StrftimeItems::new(pattern)).ok()?;
+    chrono::format::parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
+    let in_full = |year: Option<i32>| {
+        let first = i64::from(century?);
+        Some(first + (i64::from(year?) - first).rem_euclid(100))
+    };
+    if let Some(year) = in_full(parsed.year_mod_100()) {
+        parsed.set_year(year).ok()?;
+    }
+    if let Some(year) = in_full(parsed.isoyear_mod_100()) {
+        parsed.set_isoyear(year).ok()?;
+    }
     // `%Y` would take `24` for the year 24.
     if parsed.year().is_some_and(|year| year < 1000) {
         return None;
@@ -192,7 +217,7 @@ fn by_pattern(text: &str, pattern: &str) -> Option<String> {
     let time = parsed.to_naive_datetime_with_offset(0).ok()?;
     // With no separators, a missing digit shifts every field.
     let is_unbroken = text.bytes().all(|byte| byte.is_ascii_digit());
-    if is_unbroken && time.and_utc().format(pattern).to_string() != text {
+    if is_unbroken && time.and_utc().format(format).to_string() != text {
         return None;
     }
     Some(if has_time { format!("{time:?}") } else { time.date().to_string() })
