@@ -8,7 +8,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use serde::{Deserialize, Serialize};
-use veilql_exec::raise;
+use veilql_exec::{ForgetExec, raise};
 use veilql_protocol::encoding::{from_cbor, from_ipc, to_cbor, to_ipc};
 
 use crate::frames::Routes;
@@ -21,6 +21,7 @@ const MARK: u8 = 0;
 
 #[derive(Serialize, Deserialize)]
 enum Operator {
+    Forget,
     Trusted(Outline),
     Windows(Routes),
     TokenScan { schema: Vec<u8>, rows: usize },
@@ -41,6 +42,7 @@ impl PhysicalExtensionCodec for Codec {
             return self.0.try_decode(bytes, inputs, context, converter);
         };
         Ok(match (from_cbor(operator).map_err(raise)?, inputs) {
+            (Operator::Forget, [input]) => Arc::new(ForgetExec::try_new(input.clone())?),
             (Operator::Trusted(outline), _) => {
                 Arc::new(TrustedExec::new(outline.into(), inputs.to_vec())?)
             }
@@ -70,6 +72,8 @@ impl PhysicalExtensionCodec for Codec {
                 schema: to_ipc(&node.schema(), &[]).map_err(raise)?,
                 rows: scan.rows,
             }
+        } else if node.is::<ForgetExec>() {
+            Operator::Forget
         } else {
             return self.0.try_encode(node, bytes, converter);
         };

@@ -35,7 +35,8 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
 
 pub use casts::cast;
-pub use physical::{EachNode, config};
+pub use optimizer::prune_columns;
+pub use physical::{EachNode, ForgetExec, config};
 
 /// A session that can run a plan which [`optimize`] gave. `config` must start from [`config`].
 pub fn running_session(config: SessionConfig) -> SessionState {
@@ -52,6 +53,7 @@ pub fn planning_session(config: SessionConfig) -> SessionState {
 pub fn register_functions(registry: &mut dyn FunctionRegistry) -> Result<()> {
     let scalars = operators::all().into_iter().chain(functions::all());
     scalars.into_iter().try_for_each(|it| registry.register_udf(it).map(drop))?;
+    registry.register_udf(subqueries::nullable())?;
     aggregates::all().into_iter().try_for_each(|it| registry.register_udaf(it).map(drop))?;
     aggregates::windows().into_iter().try_for_each(|it| registry.register_udwf(it).map(drop))
 }

@@ -40,6 +40,15 @@ pub(crate) fn can_fail(expression: &Expr) -> bool {
     )
 }
 
+/// Whether the plan, or a subquery of it, calls a volatile function.
+pub(crate) fn is_volatile(plan: &LogicalPlan) -> bool {
+    let search = plan.apply_with_subqueries(|node| match node_has(node, Expr::is_volatile_node) {
+        true => Ok(TreeNodeRecursion::Stop),
+        false => Ok(TreeNodeRecursion::Continue),
+    });
+    search.expect("the test cannot fail") == TreeNodeRecursion::Stop
+}
+
 /// Rewrites, from its leaves up, each expression of which some part `matters`. Names are kept.
 pub(crate) fn rewrite_expressions(
     plan: LogicalPlan,

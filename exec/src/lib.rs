@@ -15,6 +15,7 @@ use veilql_protocol::{Fault, FaultKind};
 
 pub use matches::{MATCHES, matches};
 pub use ore_test::OreTest;
+pub use veilql_dialect::ForgetExec;
 
 /// The settings that the client plans with and both sides run with.
 pub fn session_config(partitions: u32) -> SessionConfig {

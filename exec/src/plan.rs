@@ -11,11 +11,13 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Result, TableReference, internal_datafusion_err, internal_err};
+use datafusion::common::{Column, Result, TableReference, internal_datafusion_err, internal_err};
 use datafusion::datasource::{DefaultTableSource, provider_as_source};
 use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::expr_rewriter::rewrite_sort_cols_by_aggs;
 use datafusion::logical_expr::{
-    Expr, Extension, FetchType, LogicalPlan, LogicalPlanBuilder, TableScan, TableType,
+    Expr, Extension, FetchType, LogicalPlan, LogicalPlanBuilder, Projection, Sort, TableScan,
+    TableType,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -59,7 +61,8 @@ pub trait Tables: std::fmt::Debug + Send + Sync + 'static {
 
 /// Every scan in `plan` must be of a [`NumberedTable`] or a recursive query's work table.
 pub fn encode(plan: &LogicalPlan) -> Result<Bytes> {
-    logical_plan_to_bytes_with_extension_codec(plan, &Codec(None))
+    let plan = plan.clone().transform_up_with_subqueries(protect_sort_keys)?.data;
+    logical_plan_to_bytes_with_extension_codec(&plan, &Codec(None))
 }
 
 pub fn decode(bytes: &[u8], state: &SessionState, tables: Arc<dyn Tables>) -> Result<LogicalPlan> {
@@ -92,6 +95,25 @@ pub fn provider_of<T: TableProvider>(scan: &TableScan) -> Option<&T> {
 /// A scan of all of `table`.
 pub fn scan_of(name: impl Into<TableReference>, table: impl TableProvider) -> Result<LogicalPlan> {
     LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(table)), None)?.build()
+}
+
+/// Decoding matches a sort's keys against its input's expressions, as if they had just been parsed,
+/// and may put other columns in their place. Keys that it would change become columns of their own.
+fn protect_sort_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Sort(sort) = &plan else { return Ok(Transformed::no(plan)) };
+    if rewrite_sort_cols_by_aggs(sort.expr.clone(), &sort.input)? == sort.expr {
+        return Ok(Transformed::no(plan));
+    }
+    let columns = || sort.input.schema().iter().map(Expr::from);
+    let keys = || sort.expr.iter().enumerate().map(|(index, key)| (key, format!("#sort{index}")));
+    let values = keys().map(|(key, name)| key.expr.clone().alias(name));
+    let keyed = Projection::try_new(values.chain(columns()).collect(), sort.input.clone())?;
+    let sorted = LogicalPlan::Sort(Sort {
+        expr: keys().map(|(key, name)| key.with_expr(Column::from_name(name).into())).collect(),
+        input: Arc::new(LogicalPlan::Projection(keyed)),
+        fetch: sort.fetch,
+    });
+    LogicalPlanBuilder::from(sorted).project(columns())?.build().map(Transformed::yes)
 }
 
 /// An OFFSET without a LIMIT is encoded as the largest limit, which then overflows.

@@ -36,8 +36,6 @@ use std::collections::BTreeSet;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
-use datafusion::optimizer::{Optimizer, OptimizerContext};
 use veilql_cryptoboxes::Keys;
 use veilql_enclave_ops::job::{Job, Settings};
 use veilql_protocol::host::HostPlan;
@@ -102,7 +100,7 @@ impl Placed {
         if placer.inputs() == 0 {
             return Ok(Self { plan: optimised });
         }
-        let plan = subtree::narrow_inputs(prune_columns(placed)?)?;
+        let plan = subtree::narrow_inputs(veilql_dialect::prune_columns(placed)?)?;
         check::check(&plan, &placer.exposure, &placer.constants)?;
         Ok(Self { plan })
     }
@@ -126,9 +124,4 @@ impl Placed {
     ) -> Result<Assembled> {
         assemble::assemble(self.plan.clone(), state, keys, settings).await
     }
-}
-
-fn prune_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let optimizer = Optimizer::with_rules(vec![std::sync::Arc::new(OptimizeProjections::new())]);
-    optimizer.optimize(plan, &OptimizerContext::new().with_max_passes(1), |_, _| {})
 }

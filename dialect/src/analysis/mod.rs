@@ -1,15 +1,17 @@
 //! Settles a plan's types, and gives each operator its meaning, before anything is optimised.
 
 mod calls;
-mod fractions;
-mod frames;
 mod column_types;
 mod comparisons;
 mod filtered_arguments;
+mod fractions;
+mod frames;
+mod idle_sorts;
 mod meanings;
 mod repeated_rows;
 mod table_functions;
 mod typing;
+mod volatile_calls;
 
 use std::sync::Arc;
 
@@ -29,7 +31,11 @@ pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
         Arc::new(Rule("table_functions", table_functions::tell_apart)),
         Arc::new(Rule("calls", calls::bind)),
         Arc::new(Rule("fractions", fractions::keep)),
+        Arc::new(Rule("idle_sorts", idle_sorts::drop)),
+        // Before the rules that copy expressions.
+        Arc::new(Rule("volatile_calls", volatile_calls::compute_once)),
         Arc::new(SubqueryTests),
+        Arc::new(Rule("subqueries_with_no_row", crate::subqueries::allow_null)),
         // It finds its arguments among the groups, so before either is rewritten.
         Arc::new(ResolveGroupingFunction::new()),
         Arc::new(Rule("hide_frames", frames::hide)),

@@ -12,6 +12,7 @@ use datafusion::logical_expr::LogicalPlan;
 pub(crate) use float_equality::ZeroConstants;
 
 const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] = &[
+    crate::optimizer::finish_join_keys,
     guards::rewrite,
     aggregate_calls::rewrite,
     interval_keys::rewrite,

@@ -1,19 +1,95 @@
 //! The settings and physical rules of whichever side runs a plan.
 
 mod each_node;
+mod exchanges;
+mod forget;
+mod limits;
 mod pushdown;
+mod sorts;
+mod totals;
 
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{TransformedResult, TreeNode};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
+use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
+use datafusion::physical_optimizer::pushdown_sort::PushdownSort;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
+use datafusion::physical_plan::projection::remove_unnecessary_projections;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::SessionConfig;
 
 pub use each_node::EachNode;
-pub(crate) use pushdown::physical_rules as rules;
+pub use forget::ForgetExec;
+
+type Plan = Arc<dyn ExecutionPlan>;
 
 /// The settings that a statement's meaning depends on.
 pub fn config() -> SessionConfig {
     let mut config = SessionConfig::new();
     let options = config.options_mut();
     options.sql_parser.parse_float_as_decimal = true;
+    // A LIMIT or an aggregate outside may depend on a subquery's order.
+    options.sql_parser.enable_subquery_sort_elimination = false;
     // For the sake of one MIN or MAX, it skips rows that another aggregate needs.
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     config
+}
+
+/// DataFusion's rules that move a limit into an aggregate, a window or an exchange are left out:
+/// each has lost rows, and they speed up few queries.
+pub(crate) fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+    vec![
+        Arc::new(WholePlan("totals_from_statistics", totals::from_statistics)),
+        Arc::new(JoinSelection::new()),
+        Arc::new(pushdown::Guarded(FilterPushdown::new())),
+        // Before the exchanges, whose choice also goes by order.
+        Arc::new(EachNode("forget_orders", sorts::forget_below)),
+        Arc::new(WholePlan("exchanges", exchanges::add)),
+        Arc::new(EachNode("sorts", sorts::add)),
+        Arc::new(CombinePartialFinalAggregate::new()),
+        Arc::new(OptimizeAggregateOrder::new()),
+        Arc::new(WholePlan("projections", push_projections)),
+        Arc::new(EachNode("limits", limits::stop_early)),
+        Arc::new(PushdownSort::new()),
+        Arc::new(EnsureCooperative::new()),
+        // The filters that joins and top-k make as they run. They hold on to the final operators.
+        Arc::new(pushdown::Guarded(FilterPushdown::new_post_optimization())),
+        Arc::new(SanityCheckPlan::new()),
+    ]
+}
+
+/// DataFusion's own rule would also take parts of a join's condition out of the CASE that guards them.
+fn push_projections(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    let once = |plan: Plan| plan.transform_down(remove_unnecessary_projections).data();
+    // A projection that has moved can leave another free to.
+    once(once(plan)?)
+}
+
+fn partitions(plan: &Plan) -> usize {
+    plan.output_partitioning().partition_count()
+}
+
+/// A named rewrite of the whole plan.
+#[derive(Debug)]
+struct WholePlan(&'static str, fn(Plan, &ConfigOptions) -> Result<Plan>);
+
+impl PhysicalOptimizerRule for WholePlan {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        self.1(plan, config)
+    }
+
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn schema_check(&self) -> bool {
+        false
+    }
 }

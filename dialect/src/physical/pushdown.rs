@@ -1,7 +1,9 @@
-//! Keeps DataFusion's physical filter pushdown off columns that share a name.
+//! Keeps DataFusion's physical filter pushdown off the columns that it would get wrong.
 //!
 //! Physical columns have no qualifiers, and DataFusion 55 moves a filter down by its columns' names.
-//! Above a join that gives both `a.x` and `b.x`, a filter on one can land on the other.
+//! Above a join that gives both `a.x` and `b.x`, a filter on one can land on the other
+//! (apache/datafusion#25259). It would also compute a volatile column again, order lists and structs
+//! unlike a top-k (#25999), and keep a filter from one round of a recursion for the next (#26669).
 
 use std::collections::HashSet;
 use std::fmt;
@@ -13,27 +15,21 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{JoinType, Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter_pushdown::{
     ChildFilterDescription, FilterDescription, FilterPushdownPhase,
 };
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
-
-/// DataFusion's own rules, with that pushdown guarded.
-pub(crate) fn physical_rules() -> Vec<Rule> {
-    let guard = |rule: Rule| match rule.name().starts_with("FilterPushdown") {
-        true => Arc::new(Guarded(rule)),
-        false => rule,
-    };
-    PhysicalOptimizer::new().rules.into_iter().map(guard).collect()
-}
-
 #[derive(Debug)]
-struct Guarded(Rule);
+pub(super) struct Guarded(pub FilterPushdown);
 
 impl PhysicalOptimizerRule for Guarded {
     fn optimize(
@@ -41,8 +37,12 @@ impl PhysicalOptimizerRule for Guarded {
         plan: Arc<dyn ExecutionPlan>,
         config: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if plan.exists(|node| Ok(node.is::<RecursiveQueryExec>()))? {
+            return Ok(plan);
+        }
         let fence = |input: Arc<dyn ExecutionPlan>| {
-            let open = unambiguous_columns(input.as_ref());
+            let mut open = unambiguous_columns(input.as_ref());
+            open.retain(|&column| can_be_tested_below(input.as_ref(), column));
             Ok(match open.len() == input.schema().fields().len() {
                 true => Transformed::no(input),
                 false => Transformed::yes(Arc::new(Fence { input, open }) as _),
@@ -61,6 +61,19 @@ impl PhysicalOptimizerRule for Guarded {
 
     fn schema_check(&self) -> bool {
         self.0.schema_check()
+    }
+}
+
+fn can_be_tested_below(node: &dyn ExecutionPlan, column: usize) -> bool {
+    if node.schema().field(column).data_type().is_nested() {
+        false
+    } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        !is_volatile(&projection.expr()[column].expr)
+    } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        // A cast has the name of its operand.
+        aggregate.group_expr().expr().get(column).is_none_or(|(key, _)| key.is::<Column>())
+    } else {
+        true
     }
 }
 

@@ -4,6 +4,7 @@ mod correlation;
 mod hoist;
 mod join_conditions;
 mod leftovers;
+mod no_row;
 mod truth;
 
 use datafusion::common::Column;
@@ -13,6 +14,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
 pub use correlation::Correlations;
 pub use leftovers::Leftovers;
+pub(crate) use no_row::{allow_null, nullable};
 pub use truth::SubqueryTests;
 
 /// Any subquery but a scalar one that is the same for every row.

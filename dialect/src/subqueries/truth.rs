@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err, plan_datafusion_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
+use datafusion::logical_expr::utils::can_hash;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Operator,
     binary_expr, exists, lit, scalar_subquery,
@@ -16,7 +17,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 use super::{Total, is_correlated, is_test, join_conditions, unprojected};
-use crate::walk::has;
+use crate::walk::{has, is_volatile};
 
 /// Must run before DataFusion's type coercion. It first moves the subqueries out of joins.
 #[derive(Debug)]
@@ -82,7 +83,20 @@ fn is_planned_rightly(test: &InSubquery, place: Place) -> bool {
     match test.negated {
         _ if is_total(&test.subquery.subquery) => false,
         false => place != Place::Elsewhere,
-        true => place == Place::Conjunct && test.subquery.outer_ref_columns.is_empty(),
+        // It minds NULLs only in a hash join, which a constant does not make, and only if a column
+        // is declared to have them (apache/datafusion#25348).
+        true => {
+            place == Place::Conjunct
+                && test.subquery.outer_ref_columns.is_empty()
+                && test.expr.try_as_col().is_some()
+                && test
+                    .subquery
+                    .subquery
+                    .schema()
+                    .fields()
+                    .iter()
+                    .all(|it| can_hash(it.data_type()))
+        }
     }
 }
 
@@ -100,6 +114,11 @@ fn has_its_row(total: &LogicalPlan) -> Result<Expr> {
 /// True on a match; else NULL if a NULL on either side might have been one; else false.
 fn any(value: Expr, op: Operator, rows: Arc<LogicalPlan>, schema: &DFSchema) -> Result<Expr> {
     let value = rewrite(value, Place::Elsewhere, schema)?.data;
+    if is_volatile(&rows) {
+        return not_impl_err!(
+            "this subquery would be evaluated more than once, so it cannot call a volatile function, such as random(): write it as a join"
+        );
+    }
     if is_total(&rows) {
         return Ok(has_its_row(&rows)?.and(binary_expr(value, op, scalar_subquery(rows))));
     }

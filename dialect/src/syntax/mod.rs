@@ -3,22 +3,31 @@
 mod aggregate_calls;
 mod bare_names;
 mod calls;
+mod ctes;
 mod early_types;
 mod expressions;
+mod function_kinds;
 mod grammar;
+mod input_columns;
+mod named_windows;
+mod output_names;
 mod shared_keys;
+mod shorthands;
+mod subquery_scope;
 mod values;
 mod vetting;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::planner::IdentNormalizer;
-use datafusion::sql::sqlparser::ast::{Ident, Statement};
+use datafusion::sql::sqlparser::ast::{Ident, Query, SetExpr, Statement, TableAlias};
 
 use bare_names::BareNames;
+use ctes::Ctes;
 pub use early_types::TypeNames;
 pub use grammar::Grammar;
 pub use values::all_of;
@@ -32,6 +41,11 @@ pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
     vetting::vet(&mut statement)?;
     expressions::spell_out(&mut statement)?;
     values::mark(&mut statement);
+    shorthands::write_out(&mut statement)?;
+    named_windows::write_out(&mut statement)?;
+    let ctes = Ctes::resolve(&mut statement)?;
+    output_names::keep_apart(&mut statement);
+    subquery_scope::shield(&mut statement)?;
     let bare_names = BareNames::of(&statement);
     shared_keys::bracket(&mut statement);
     aggregate_calls::prepare(&mut statement)?;
@@ -40,6 +54,8 @@ pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
     let plan = planner(statement).await?;
 
     bare_names.check(&plan)?;
+    ctes.check(&plan)?;
+    let plan = input_columns::bring_to_sorts(plan)?;
     let plan = shared_keys::finish(plan)?;
     values::unfold_subqueries(plan)
 }
@@ -50,6 +66,8 @@ pub fn identifier(identifier: Ident) -> String {
 }
 
 pub(crate) fn with_planners(mut session: SessionStateBuilder) -> SessionStateBuilder {
+    session.relation_planners().get_or_insert_default().push(Arc::new(subquery_scope::Subqueries));
+    session.expr_planners().get_or_insert_default().push(Arc::new(input_columns::InputColumns));
     session.relation_planners().get_or_insert_default().push(Arc::new(shared_keys::SharedKeys));
     session.expr_planners().get_or_insert_default().insert(0, Arc::new(calls::Calls));
     session.expr_planners().get_or_insert_default().push(Arc::new(aggregate_calls::AggregateCalls));
@@ -58,4 +76,35 @@ pub(crate) fn with_planners(mut session: SessionStateBuilder) -> SessionStateBui
         .get_or_insert_default()
         .insert(0, Arc::new(early_types::RetypedArithmetic));
     session.with_type_planner(Arc::new(TypeNames))
+}
+
+/// How a visit to a statement's parts goes on, or fails.
+type Flow<T = ()> = ControlFlow<DataFusionError, T>;
+
+fn flow<T>(outcome: Result<T>) -> Flow<T> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+fn finished(visit: Flow) -> Result<()> {
+    visit.break_value().map_or(Ok(()), Err)
+}
+
+fn alias_of(name: Ident) -> TableAlias {
+    TableAlias { explicit: true, name, columns: Vec::new(), at: None }
+}
+
+/// A query with no clauses of its own.
+fn query_of(body: SetExpr) -> Query {
+    Query {
+        with: None,
+        body: Box::new(body),
+        order_by: None,
+        limit_clause: None,
+        fetch: None,
+        locks: Vec::new(),
+        for_clause: None,
+        settings: None,
+        format_clause: None,
+        pipe_operators: Vec::new(),
+    }
 }

@@ -28,7 +28,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 /// Each partition of these comes from that partition of their inputs alone. Any operator that is
 /// not known here runs in one task, with all that is below it.
-const PARTITIONWISE: [&str; 19] = [
+const PARTITIONWISE: [&str; 20] = [
     "AggregateExec",
     "BoundedWindowAggExec",
     "CoalesceBatchesExec",
@@ -36,6 +36,7 @@ const PARTITIONWISE: [&str; 19] = [
     "DataSourceExec",
     "EmptyExec",
     "FilterExec",
+    "ForgetExec",
     "GlobalLimitExec",
     "HashJoinExec",
     "HostInputExec",

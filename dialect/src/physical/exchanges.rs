@@ -1,0 +1,54 @@
+//! Adds the exchanges between partitions. DataFusion does the work, with two exceptions.
+//!
+//! Rows that a subquery has sorted stay in one partition, so that a LIMIT, an OFFSET or an aggregate
+//! above sees them in order. And NOT IN's join is probed by one partition, because another could
+//! finish without learning of its NULL (apache/datafusion#25076).
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_optimizer::ensure_requirements::enforce_distribution::{
+    DistributionContext, PlanWithKeyRequirements, adjust_input_keys_ordering, ensure_distribution,
+};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+
+use super::forget::ForgetExec;
+use super::{Plan, partitions};
+
+pub(super) fn add(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    let mut serial = config.clone();
+    serial.optimizer.enable_round_robin_repartition = false;
+    let keyed =
+        PlanWithKeyRequirements::new_default(plan).transform_down(adjust_input_keys_ordering)?;
+    let exchanged = DistributionContext::new_default(keyed.data.plan).transform_up(|node| {
+        let is_ordered = matches!(node.plan.children().as_slice(), [input] if follows_sort(input));
+        let config = if is_ordered { &serial } else { config };
+        ensure_distribution(node, config)?.transform_data(with_one_probe)
+    })?;
+    Ok(exchanged.data.plan)
+}
+
+fn follows_sort(plan: &Plan) -> bool {
+    let plan = ForgetExec::under(plan);
+    match plan.children().as_slice() {
+        _ if partitions(plan) > 1 => false,
+        _ if plan.is::<SortExec>() => true,
+        [input] => plan.maintains_input_order()[0] && follows_sort(input),
+        _ => false,
+    }
+}
+
+fn with_one_probe(mut node: DistributionContext) -> Result<Transformed<DistributionContext>> {
+    let join = node.plan.downcast_ref::<HashJoinExec>();
+    if !join.is_some_and(|join| join.null_aware && partitions(join.right()) > 1) {
+        return Ok(Transformed::no(node));
+    }
+    let probe = node.children.swap_remove(1);
+    let gathered = Arc::new(CoalescePartitionsExec::new(probe.plan.clone()));
+    node.children.push(DistributionContext::new(gathered, false, vec![probe]));
+    node.update_plan_from_children().map(Transformed::yes)
+}
