@@ -2,12 +2,13 @@
 //!
 //! In those files `PROTECTED` and `PROTECTED(domain)` stand for the protection under test.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
-use veilql::{Database, Integrity, Placement};
+use veilql::{Database, ErrorKind, Integrity, Placement};
 
 use crate::support::{Nodes, Scratch, Server, TestHost, cells, repository};
 
@@ -40,7 +41,9 @@ impl AsyncDB for Connection {
         if self.mode == Mode::Retried {
             self.host.force_retry();
         }
-        let output = self.database.sql(sql).await?;
+        let output = self.database.sql(sql).await.inspect_err(|error| {
+            assert_ne!(error.kind(), ErrorKind::Internal, "{sql}: {error}");
+        })?;
         self.host_computed.fetch_add(
             usize::from(output.receipt.integrity == Integrity::HostComputed),
             Ordering::Relaxed,
@@ -60,6 +63,19 @@ impl AsyncDB for Connection {
     }
 
     async fn shutdown(&mut self) {}
+}
+
+impl Connection {
+    async fn failures(&self, file: &Path, schemes: &[&str]) -> Vec<String> {
+        let script = protected(&std::fs::read_to_string(file).unwrap(), schemes);
+        let mut runner = Runner::new(|| async { Ok(self.clone()) });
+        let mut failures = Vec::new();
+        for record in sqllogictest::parse_with_name(&script, file.to_str().unwrap()).unwrap() {
+            let outcome = runner.run_async(record).await;
+            failures.extend(outcome.err().map(|error| error.display(false).to_string()));
+        }
+        failures
+    }
 }
 
 /// Gives the columns `schemes` in turn. The columns of one domain must agree, so they get the first.
@@ -111,13 +127,7 @@ async fn run(placement: Placement, schemes: &[&str], mode: Mode) -> usize {
             connection.database = Database::open(scratch.store(), &options).await.unwrap().into();
             connection.database.sql(&format!("SET veilql.shuffle = '{shuffle}'")).await.unwrap();
         }
-        let script = protected(&std::fs::read_to_string(&path).unwrap(), schemes);
-        let mut runner = Runner::new(|| async { Ok(connection.clone()) });
-        for record in sqllogictest::parse_with_name(&script, path.to_str().unwrap()).unwrap() {
-            failures.extend(
-                runner.run_async(record).await.err().map(|error| error.display(false).to_string()),
-            );
-        }
+        failures.extend(connection.failures(&path, schemes).await);
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     connection.host_computed.load(Ordering::Relaxed)
@@ -163,4 +173,32 @@ async fn on_a_cluster() {
 #[tokio::test]
 async fn on_a_cluster_with_the_private_shuffle() {
     assert_eq!(run(Placement::Emulated, &["SEALED"], Mode::Cluster("private")).await, 0);
+}
+
+/// The dialect's own files, which it can run only on plaintext.
+async fn run_corrections(placement: Placement, schemes: &[&str]) {
+    let scratch = Scratch::new();
+    let (database, host) = scratch.create_watched(placement).await;
+    let (database, mode) = (Arc::new(database), Mode::Default);
+    let connection = Connection { database, host, mode, host_computed: Arc::default() };
+    connection.database.sql("SET veilql.allow_weakening = true").await.unwrap();
+    let mut failures = Vec::new();
+    for file in std::fs::read_dir(repository().join("dialect/tests/sql")).unwrap() {
+        failures.extend(connection.failures(&file.unwrap().path(), schemes).await);
+        for row in cells(&connection.database.sql("SHOW TABLES").await.unwrap().batches) {
+            let drop = format!("DROP TABLE IF EXISTS {} CASCADE", row[0]);
+            connection.database.sql(&drop).await.unwrap();
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[tokio::test]
+async fn corrections_hold_where_the_host_computes() {
+    run_corrections(Placement::Client, &["OPE", "PLAIN", "DET"]).await;
+}
+
+#[tokio::test]
+async fn corrections_hold_in_the_enclave() {
+    run_corrections(Placement::Emulated, &["SEALED"]).await;
 }

@@ -1,8 +1,9 @@
-//! The 99 queries on small data. The harness compares each answer with plaintext DataFusion's.
+//! The 99 queries on small data. The harness compares each answer with that on plaintext, and
+//! that with DuckDB's.
 
 use serde_json::Value;
 
-use crate::support::{Nodes, Scratch};
+use crate::support::{Nodes, Scratch, repository};
 
 /// Runs the harness, and returns its report and its contenders.
 fn report(scratch: &Scratch, arguments: &[&str]) -> (Value, Vec<Value>) {
@@ -21,7 +22,10 @@ fn count(by_query: &Value, counts: impl Fn(&Value) -> bool) -> usize {
 }
 
 fn check_all_99(setups: &str, placement: &str) {
-    let arguments = ["--setup", setups, "--placement", placement, "--no-strict"];
+    let python = repository().join("scripts/python");
+    let python = python.to_str().unwrap();
+    let arguments =
+        ["--setup", setups, "--placement", placement, "--no-strict", "--oracle", python];
     let (report, contenders) = report(&Scratch::new(), &arguments);
     let with_rows = count(&report["rows"], |rows| *rows != 0);
     assert!(with_rows >= 70, "{with_rows}");
@@ -92,4 +96,9 @@ fn a_wrong_answer_fails_the_run_and_bad_options_are_named() {
     let ran = run(&["--scale", "0.01", "--setup", "sealed", "--runs", "1"]);
     assert!(ran.status == 1 && ran.err.contains("query 7, sealed strict: row 1"), "{ran:?}");
     assert!(ran.out.contains("0 of 1"), "{ran:?}");
+
+    scratch.write("q7.sql", "SELECT version() AS v");
+    let python = repository().join("scripts/python");
+    let ran = run(&["--scale", "0.01", "--setup", "sealed", "--oracle", python.to_str().unwrap()]);
+    assert!(ran.status == 1 && ran.err.contains("DuckDB disagrees"), "{ran:?}");
 }

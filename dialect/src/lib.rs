@@ -10,8 +10,9 @@
 //! 5. `physical` is the rules and settings of whichever side runs the plan.
 //!
 //! `operators` and `casts` stand in for DataFusion's arithmetic and conversions, by the rules in
-//! `types`. `functions` and `aggregates` replace DataFusion's of the same names. Each file in `tests/sql`
-//! also runs on stock DataFusion, and must fail there, so an upgrade shows what can be deleted.
+//! `types`. `functions` and `aggregates` replace DataFusion's of the same names. Each file in
+//! `tests/sql` also runs on stock DataFusion, and must fail there, so an upgrade shows what can be
+//! deleted.
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +24,8 @@ mod lowering;
 mod operators;
 mod optimizer;
 mod physical;
+#[cfg(feature = "sql")]
+pub mod plaintext;
 mod subqueries;
 #[cfg(feature = "sql")]
 pub mod syntax;
@@ -35,6 +38,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
 
 pub use casts::cast;
+pub use operators::arithmetic::one_nan;
 pub use optimizer::prune_columns;
 pub use physical::{EachNode, ForgetExec, config};
 

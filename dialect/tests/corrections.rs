@@ -11,12 +11,9 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use async_trait::async_trait;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::collect;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::parser::Parser;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
-use veilql_dialect::syntax;
+use veilql_dialect::plaintext;
 
 #[derive(Clone)]
 enum Session {
@@ -27,15 +24,11 @@ enum Session {
 async fn corrected(context: &SessionContext, sql: &str) -> Result<Vec<RecordBatch>> {
     let mut state = context.state();
     state.mark_start_execution();
-    let statement = Parser::new(&syntax::Grammar).try_with_sql(sql)?.parse_statement()?;
-    let planner = |statement| state.statement_to_plan(Statement::Statement(statement));
-    let plan = syntax::plan(statement.into(), planner).await?;
+    let plan = plaintext::plan(sql, &state).await?;
     if let LogicalPlan::Ddl(_) = plan {
         return context.execute_logical_plan(plan).await?.collect().await;
     }
-    let plan = veilql_dialect::optimize(veilql_dialect::analyze(plan, &state)?, &state)?;
-    let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
-    collect(plan, state.task_ctx()).await
+    plaintext::run(plan, &state).await
 }
 
 #[async_trait]

@@ -13,9 +13,9 @@ use veilql_exec::plan::{provider_of, scan_of};
 use veilql_protocol::Id;
 use veilql_protocol::manifest::{Column as StoredColumn, Encoding};
 
+use crate::StoredTable;
 use crate::ore::OreColumn;
 use crate::table::{planning_table, projection};
-use crate::{StoredTable, prune_columns};
 
 /// The host's version of one node of the query.
 ///
@@ -202,7 +202,7 @@ pub(crate) fn narrow_inputs(plan: LogicalPlan) -> Result<LogicalPlan> {
                 carriers.push(carrier);
             }
         }
-        let host = prune_columns(LogicalPlan::Projection(Projection::try_new(
+        let host = veilql_dialect::prune_columns(LogicalPlan::Projection(Projection::try_new(
             carriers,
             Arc::new(input.plan.clone()),
         )?))?;

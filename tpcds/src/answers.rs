@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_window::expr_fn::rank;
 use datafusion::logical_expr::{
@@ -39,7 +40,22 @@ impl<'a> Oracle<'a> {
 
     /// What is wrong with `answer`, if anything.
     pub async fn fault(&mut self, answer: &[RecordBatch]) -> crate::Result<Option<String>> {
-        let answer = rows(answer)?;
+        self.compare(rows(answer)?, same).await
+    }
+
+    /// The same for another engine's answer, whose types may differ.
+    pub async fn fault_in_values(
+        &mut self,
+        answer: &[RecordBatch],
+    ) -> crate::Result<Option<String>> {
+        self.compare(rows(answer)?, same_values).await
+    }
+
+    async fn compare(
+        &mut self,
+        answer: Vec<Row>,
+        same: fn(&Row, &Row) -> bool,
+    ) -> crate::Result<Option<String>> {
         if answer.len() != self.expected.len() {
             return Ok(Some(format!(
                 "{} rows, where {} are right",
@@ -133,6 +149,19 @@ fn same(ours: &Row, theirs: &Row) -> bool {
         })
 }
 
+/// Numbers of two types are compared as floats, so that no cast can cut a difference off.
+fn same_values(ours: &Row, theirs: &Row) -> bool {
+    let in_one_type = |(a, b): (&ScalarValue, &ScalarValue)| {
+        let common = match b.data_type() {
+            other if other != a.data_type() && other.is_numeric() => DataType::Float64,
+            other => other,
+        };
+        a.cast_to(&common).ok().zip(b.cast_to(&common).ok())
+    };
+    let rows: Option<(Row, Row)> = ours.iter().zip(theirs).map(in_one_type).collect();
+    ours.len() == theirs.len() && rows.is_some_and(|(ours, theirs)| same(&ours, &theirs))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -164,5 +193,7 @@ mod tests {
         assert!(!same(&vec![0.300_001.into()], &vec![0.3.into()]));
         assert!(!same(&vec![1e300.into()], &vec![f64::INFINITY.into()]));
         assert!(!same(&vec![1_i64.into()], &vec![1_i32.into()]));
+        assert!(same_values(&vec![1_i64.into()], &vec![1_i32.into()]));
+        assert!(!same_values(&vec![1.5.into()], &vec![1_i32.into()]));
     }
 }

@@ -1,25 +1,40 @@
-//! Stock DataFusion on plaintext Parquet: the yardstick for time and size, and the oracle.
+//! DataFusion on plaintext Parquet. As it comes, it is the yardstick for time and size. With
+//! VeilQL's corrections, it gives the rows that an encrypted run must give.
 
 use std::path::Path;
 
 use arrow::array::RecordBatch;
 use datafusion::common::config::TableParquetOptions;
 use datafusion::dataframe::{DataFrame, DataFrameWriteOptions};
+use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{ParquetReadOptions, SessionConfig, SessionContext};
+use veilql_dialect::plaintext;
 
 use crate::data::Table;
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
-pub(crate) struct Baseline(SessionContext);
+pub(crate) struct Baseline {
+    context: SessionContext,
+    is_corrected: bool,
+}
 
 impl Baseline {
     /// DataFusion's defaults, but for decimal constants, which are exact as VeilQL's are.
     pub fn new() -> Self {
         let mut config = SessionConfig::new();
         config.options_mut().sql_parser.parse_float_as_decimal = true;
-        Self(SessionContext::new_with_config(config))
+        Self { context: SessionContext::new_with_config(config), is_corrected: false }
+    }
+
+    /// The same tables, and the same caches of their footers, in VeilQL's dialect.
+    pub fn corrected(&self) -> Self {
+        let state = veilql_dialect::planning_session(veilql_dialect::config());
+        let state = SessionStateBuilder::new_from_existing(state)
+            .with_catalog_list(self.context.state().catalog_list().clone())
+            .with_runtime_env(self.context.runtime_env());
+        Self { context: state.build().into(), is_corrected: true }
     }
 
     /// In `session`, which runs its queries elsewhere, the tables that `load` left in `folder`.
@@ -30,7 +45,7 @@ impl Baseline {
                 .register_parquet(table.name, file.to_string_lossy(), ParquetReadOptions::new())
                 .await?;
         }
-        Ok(Self(session))
+        Ok(Self { context: session, is_corrected: false })
     }
 
     /// Writes the table again, in its order, with VeilQL's compression and rows to a row group.
@@ -39,7 +54,7 @@ impl Baseline {
         parquet.global.compression = Some("zstd(1)".into());
         parquet.global.max_row_group_size = 1 << 18;
         parquet.global.maximum_parallel_row_group_writers =
-            self.0.copied_config().target_partitions();
+            self.context.copied_config().target_partitions();
 
         // One reader keeps the order. Columns are still encoded on every thread.
         let in_order =
@@ -50,7 +65,7 @@ impl Baseline {
         let rows = in_order.read_parquet(source.as_ref(), ParquetReadOptions::new()).await?;
         rows.write_parquet(&file, options, Some(parquet)).await?;
         std::fs::File::open(file.as_ref())?.sync_all()?;
-        Ok(self.0.register_parquet(table.name, file, ParquetReadOptions::new()).await?)
+        Ok(self.context.register_parquet(table.name, file, ParquetReadOptions::new()).await?)
     }
 
     pub async fn sql(&self, query: &str) -> Result<Vec<RecordBatch>> {
@@ -63,9 +78,13 @@ impl Baseline {
         query: &str,
         rewrite: impl FnOnce(LogicalPlan) -> datafusion::common::Result<LogicalPlan> + Send + 'static,
     ) -> Result<Vec<RecordBatch>> {
-        let (context, query) = (self.0.clone(), query.to_owned());
+        let (state, is_corrected, query) =
+            (self.context.state(), self.is_corrected, query.to_owned());
         let run = tokio::spawn(async move {
-            let state = context.state();
+            if is_corrected {
+                return plaintext::run(rewrite(plaintext::plan(&query, &state).await?)?, &state)
+                    .await;
+            }
             let plan = rewrite(state.create_logical_plan(&query).await?)?;
             DataFrame::new(state, plan).collect().await
         });

@@ -36,8 +36,9 @@ pub(crate) async fn run(
     // Whatever can be missing is started before anything slow.
     let [plaintext, encrypted_file] = ["baseline", "duckdb"].map(|name| scratch.join(name));
     [&plaintext, &encrypted_file].into_iter().try_for_each(std::fs::create_dir)?;
-    let start = |python: &PathBuf| DuckDb::start(python, &encrypted_file.join("tpcds.duckdb"));
+    let start = |python: &PathBuf| DuckDb::rival(python, &encrypted_file.join("tpcds.duckdb"));
     let mut duckdb = benchmark.duckdb.as_ref().map(start).transpose()?;
+    let mut referee = benchmark.oracle.as_deref().map(DuckDb::oracle).transpose()?;
     let (mut stores, mut sessions, mut contenders) = (Vec::new(), Vec::new(), Vec::new());
     let (OnCluster { scheduler, store: shared }, mut ballista) = (&benchmark.cluster, None);
     if scheduler.is_some() && unique(&benchmark.setup).count() > 1 {
@@ -88,6 +89,7 @@ pub(crate) async fn run(
             load("baseline", &tables, &plaintext, one).await?,
         ),
         duckdb: None,
+        oracle: referee.as_ref().map(|it| format!("DuckDB {}", it.version)),
         rows: BTreeMap::new(),
         unanswered: BTreeMap::new(),
         not_on_ballista: ballista.as_ref().map(|_| BTreeMap::new()),
@@ -96,14 +98,13 @@ pub(crate) async fn run(
     };
     if let Some(duckdb) = &mut duckdb {
         let version = duckdb.version.clone();
-        let one = async |table: &Table| {
-            let file = table.file.to_string_lossy().replace('\'', "''");
-            duckdb
-                .time(&format!("CREATE TABLE {} AS FROM '{file}'; CHECKPOINT tpcds", table.name))
-                .map(drop)
-        };
+        let one = async |table: &Table| duckdb.load(table);
         let load = load("DuckDB", &tables, &encrypted_file, one).await?;
         report.duckdb = Some(rival(&version, Load { peak_memory_bytes: None, ..load }));
+    }
+
+    if let Some(referee) = &mut referee {
+        tables.iter().try_for_each(|table| referee.load(table))?;
     }
 
     let ballista = match ballista {
@@ -120,7 +121,16 @@ pub(crate) async fn run(
             .map_err(|error| Error::other(remedy(error)))?;
     }
 
-    let mut contest = Contest { baseline, ballista, duckdb, sessions, tables, report };
+    let mut contest = Contest {
+        corrected: baseline.corrected(),
+        baseline,
+        ballista,
+        duckdb,
+        referee,
+        sessions,
+        tables,
+        report,
+    };
     let bar = progress("querying", queries.len());
     for (&number, query) in queries {
         bar.set_message(format!("query {number}"));
@@ -135,9 +145,12 @@ pub(crate) async fn run(
 
 struct Contest {
     baseline: Baseline,
-    /// On a cluster, it is timed in the place of `baseline`, which stays the oracle.
+    corrected: Baseline,
+    /// On a cluster, it is timed in the place of `baseline`, where it gives the same rows.
     ballista: Option<Baseline>,
     duckdb: Option<DuckDb>,
+    /// It checks the rows of `corrected`.
+    referee: Option<DuckDb>,
     /// One for each of the report's contenders.
     sessions: Vec<Database>,
     tables: Vec<Table>,
@@ -147,7 +160,7 @@ struct Contest {
 impl Contest {
     async fn query(&mut self, number: u32, query: &str) -> Result<()> {
         // Not counted, so the baseline's timed runs all find its caches warm.
-        let (first_seconds, expected) = timed(self.baseline.sql(query)).await;
+        let (first_seconds, expected) = timed(self.corrected.sql(query)).await;
         let expected = match expected {
             Ok(expected) => expected,
             Err(error) => {
@@ -155,13 +168,19 @@ impl Contest {
                 return Ok(());
             }
         };
-        let mut oracle = Oracle::new(&self.baseline, query, &expected)?;
-        self.report.rows.insert(number, oracle.rows());
+        let mut oracle = Oracle::new(&self.corrected, query, &expected)?;
+        let disputed = match &mut self.referee {
+            Some(referee) => oracle.fault_in_values(&referee.rows(query)?).await?,
+            None => None,
+        };
+        let disputed = disputed.map(|fault| format!("DuckDB disagrees: its {fault}"));
         let mut yardstick = &self.baseline;
         if let (Some(ballista), Some(listed)) = (&self.ballista, &mut self.report.not_on_ballista) {
-            let fault = match ballista.sql(query).await {
-                Ok(rows) => oracle.fault(&rows).await?,
-                Err(error) => Some(error.to_string()),
+            let fault = match (ballista.sql(query).await, self.baseline.sql(query).await) {
+                (Ok(rows), Ok(alone)) => {
+                    Oracle::new(&self.baseline, query, &alone)?.fault(&rows).await?
+                }
+                (Err(error), _) | (_, Err(error)) => Some(error.to_string()),
             };
             match fault {
                 Some(fault) => _ = listed.insert(number, fault),
@@ -170,7 +189,11 @@ impl Contest {
         }
         for _ in 0..if first_seconds > LONG_SECONDS { 1 } else { self.report.runs } {
             let (seconds, rows) = timed(yardstick.sql(query)).await;
-            rows?;
+            if let Err(error) = rows {
+                self.report.unanswered.insert(number, error.to_string());
+                return Ok(());
+            }
+            self.report.rows.insert(number, oracle.rows());
             self.report.baseline.queries.entry(number).or_default().0.push(seconds);
             if let (Some(duckdb), Some(rival)) = (&mut self.duckdb, &mut self.report.duckdb) {
                 rival.queries.entry(number).or_default().0.push(duckdb.time(query)?);
@@ -185,7 +208,7 @@ impl Contest {
                     }
                     Err(error) => Some(error.to_string()),
                 };
-                outcome.fault = outcome.fault.take().or(fault);
+                outcome.fault = outcome.fault.take().or(fault).or(disputed.clone());
                 outcome.seconds.0.push(seconds);
             }
         }

@@ -1,5 +1,5 @@
 //! The harness behind `veilql tpcds`. It generates data, loads it, runs the queries, checks each
-//! answer against stock DataFusion on plaintext, and reports the cost as a ratio to that.
+//! answer, and reports the cost as a ratio to stock DataFusion on plaintext.
 //!
 //! The workload is derived from TPC-DS. Its results are not official TPC results.
 
@@ -57,6 +57,9 @@ pub struct Benchmark {
     /// Also time DuckDB on an encrypted file, through a Python that has duckdb and its httpfs
     #[arg(long, value_name = "PYTHON")]
     duckdb: Option<PathBuf>,
+    /// Also check the answers against DuckDB's, through a Python that has duckdb
+    #[arg(long, value_name = "PYTHON")]
+    oracle: Option<PathBuf>,
     /// Keep the generated data here for the next run [default: a temporary folder]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,

@@ -25,6 +25,8 @@ pub(crate) struct Report {
     pub optimised: bool,
     pub baseline: Rival,
     pub duckdb: Option<Rival>,
+    /// The other engine that checked the answers, if one did.
+    pub oracle: Option<String>,
     /// How many rows each query returns.
     pub rows: BTreeMap<u32, usize>,
     /// The queries that the baseline fails on, as it can on small data by dividing by zero.

@@ -20,6 +20,7 @@ use datafusion::logical_expr::{
 
 use super::call::Call;
 use super::kinds::Kind;
+use crate::one_nan;
 
 static STOCK: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let all = SessionStateDefaults::default_scalar_functions();
@@ -172,7 +173,7 @@ impl ScalarUDFImpl for Function {
     fn return_field_from_args(&self, call: ReturnFieldArgs) -> Result<FieldRef> {
         let types: Vec<_> = call.arg_fields.iter().map(|it| it.data_type().clone()).collect();
         if self.form(&types).is_none() {
-            let types: Vec<_> = types.iter().map(ToString::to_string).collect();
+            let types: Vec<_> = types.iter().map(crate::types::name).collect();
             return plan_err!("{} does not take ({})", self.name, types.join(", "));
         }
         let result = match (&self.gives, &self.stock) {
@@ -189,8 +190,14 @@ impl ScalarUDFImpl for Function {
     }
 
     fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let run = |body: &Runs, arguments| {
+            Call::run(self.name, self.stock.as_deref(), arguments, |call| body(call).map(one_nan))
+        };
         match (&self.runs, &self.stock) {
-            (Some(body), stock) => Call::run(self.name, stock.as_deref(), arguments, body),
+            (Some(body), _) => run(body, arguments),
+            (None, Some(_)) if arguments.return_type().is_floating() => {
+                run(&|call| call.stock(), arguments)
+            }
             (None, Some(stock)) => stock.invoke_with_args(arguments),
             (None, None) => internal_err!("{} has no body", self.name),
         }

@@ -2,12 +2,11 @@
 //! A bare NULL fits them all.
 
 use arrow::datatypes::DataType::{self, *};
-use arrow::datatypes::{IntervalUnit, TimeUnit};
+use arrow::datatypes::TimeUnit;
+
+use crate::types::{INTERVAL, TIMESTAMP, UTC};
 
 pub(super) type Kind = fn(&DataType) -> Option<DataType>;
-
-pub(super) const UTC: &str = "+00:00";
-pub(super) const TIMESTAMP: DataType = Timestamp(TimeUnit::Microsecond, None);
 
 pub(super) fn zoned_timestamp() -> DataType {
     Timestamp(TimeUnit::Microsecond, Some(UTC.into()))
@@ -90,7 +89,7 @@ pub(super) fn time_of_day(given: &DataType) -> Option<DataType> {
 
 pub(super) fn interval(given: &DataType) -> Option<DataType> {
     let fits = matches!(plain(given), Interval(_) | Duration(_)) || text(given).is_some();
-    fits.then_some(Interval(IntervalUnit::MonthDayNano))
+    fits.then_some(INTERVAL)
 }
 
 /// A date, a timestamp, a time of day or an interval. Text is read as a timestamp.

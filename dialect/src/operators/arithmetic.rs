@@ -239,7 +239,7 @@ fn shift(
 }
 
 /// The processor gives some NaNs a minus sign, and Arrow sorts those before all numbers.
-pub(crate) fn one_nan(values: ArrayRef) -> ArrayRef {
+pub fn one_nan(values: ArrayRef) -> ArrayRef {
     match values.data_type() {
         Float64 => {
             let floats = values.as_primitive::<Float64Type>();

@@ -55,7 +55,7 @@ fn opposite(comparison: &BinaryOperator) -> String {
     pair.map_or(comparison, |(_, opposite)| opposite).to_string()
 }
 
-fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
     let args = arguments.into_iter().map(|it| FunctionArg::Unnamed(it.into())).collect();
     let list = FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() };
     Expr::Function(Function {

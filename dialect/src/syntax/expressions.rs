@@ -1,24 +1,21 @@
 //! Spells out the expressions that DataFusion's SQL planner would give another meaning.
 
-use std::ops::ControlFlow;
-
-use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, DateTimeField, ExactNumberInfo, Expr, Function,
-    FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, Interval,
-    Statement, UnaryOperator, Value, visit_expressions_mut,
+    BinaryOperator, CastKind, DataType, DateTimeField, ExactNumberInfo, Expr, Interval, Statement,
+    UnaryOperator, Value, visit_expressions_mut,
 };
 
+use super::calls::call;
+use super::{finished, flow};
 use crate::casts;
 use crate::operators::time_zone::AT_TIME_ZONE;
 
 pub(super) fn spell_out(statement: &mut Statement) -> Result<()> {
-    let visited = visit_expressions_mut(statement, |expression| {
-        let written = std::mem::replace(expression, Expr::value(Value::Null));
-        *expression = rewrite(written).map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
-        ControlFlow::<DataFusionError>::Continue(())
-    });
-    visited.break_value().map_or(Ok(()), Err)
+    finished(visit_expressions_mut(statement, |expression| {
+        *expression = flow(rewrite(std::mem::replace(expression, Expr::value(Value::Null))))?;
+        flow(Ok(()))
+    }))
 }
 
 fn rewrite(expression: Expr) -> Result<Expr> {
@@ -44,20 +41,8 @@ fn rewrite(expression: Expr) -> Result<Expr> {
             (Expr::Tuple(left), Expr::Tuple(right)) => compare_rows(left, op, right)?,
             (left, right) => binary(left, op, right),
         },
-        // DataFusion's ALL heeds a NULL in a list, and its ANY does not.
-        Expr::AnyOp { left, compare_op, right, .. } if !matches!(*right, Expr::Subquery(_)) => {
-            let none = Expr::AllOp { left, compare_op: opposite(&compare_op)?, right };
-            Expr::UnaryOp { op: UnaryOperator::Not, expr: none.into() }
-        }
         other => other,
     })
-}
-
-fn opposite(comparison: &BinaryOperator) -> Result<BinaryOperator> {
-    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-    let pairs = [(Eq, NotEq), (NotEq, Eq), (Lt, GtEq), (GtEq, Lt), (Gt, LtEq), (LtEq, Gt)];
-    let found = pairs.into_iter().find(|(one, _)| one == comparison).map(|(_, other)| other);
-    found.ok_or_else(|| plan_datafusion_err!("ANY takes a comparison, and not {comparison}"))
 }
 
 /// The first pair that differs decides, and a NULL before it leaves the answer unknown.
@@ -118,22 +103,4 @@ fn constant_text(expression: &Expr) -> Option<String> {
 
 fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp { left: left.into(), op, right: right.into() }
-}
-
-pub(super) fn call<const N: usize>(name: &str, arguments: [Expr; N]) -> Expr {
-    let args = arguments.map(|it| FunctionArg::Unnamed(FunctionArgExpr::Expr(it))).into();
-    Expr::Function(Function {
-        name: Ident::new(name).into(),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: Vec::new(),
-        }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
 }

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, Values};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Statement, VisitMut, VisitorMut};
 
-use super::expressions::call;
+use super::calls::call;
 use crate::analysis::AS_WRITTEN;
 
 /// The SQL planner casts values to a type of its choice, and anywhere in an INSERT to the table's.

@@ -122,7 +122,7 @@ impl Mapping {
             for (row, reason) in violations(field, *max_characters, &values)? {
                 bad(row, format!("it {reason}"));
             }
-            columns.push(values);
+            columns.push(veilql_dialect::one_nan(values));
         }
         if faults.iter().all(Option::is_none) {
             return Ok(columns);

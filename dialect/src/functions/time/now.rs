@@ -9,7 +9,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
-use crate::functions::kinds::{UTC, zoned_timestamp};
+use crate::functions::kinds::zoned_timestamp;
+use crate::types::UTC;
 
 pub(in crate::functions) fn now() -> Arc<ScalarUDF> {
     Arc::new(Now(Signature::nullary(Volatility::Stable), ["current_timestamp".to_owned()]).into())

@@ -1,4 +1,4 @@
-"""Runs each statement on standard input in an encrypted DuckDB file, and prints its seconds."""
+"""Runs each statement on standard input in DuckDB, and prints its seconds."""
 
 import json
 import sys
@@ -7,12 +7,8 @@ import time
 import duckdb
 
 
-def main(file: str) -> None:
+def main() -> None:
     database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    # DuckDB writes encrypted files only with the OpenSSL that this extension brings.
-    database.execute("LOAD httpfs")
-    quoted = file.replace("'", "''")
-    database.execute(f"ATTACH '{quoted}' AS tpcds (ENCRYPTION_KEY 'tpcds'); USE tpcds")
     database.execute("SET enable_progress_bar = false")
     print(duckdb.__version__, flush=True)
     for line in sys.stdin:
@@ -23,4 +19,4 @@ def main(file: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main()
