@@ -11,7 +11,7 @@ pub enum Engine {
 }
 
 /// What the generator writes, then what VeilQL, DuckDB and PostgreSQL get. Applied in this order.
-const SPELLINGS: [(&str, [&str; 3]); 6] = [
+const SPELLINGS: &[(&str, [&str; 3])] = &[
     // A whole-number constant is a BIGINT.
     ("::WHOLE", ["", "::BIGINT", "::BIGINT"]),
     // Division of integers truncates.
@@ -21,6 +21,7 @@ const SPELLINGS: [(&str, [&str; 3]); 6] = [
     ("INT UNSIGNED", ["INT UNSIGNED", "UINTEGER", "BIGINT"]),
     ("TINYINT", ["TINYINT", "TINYINT", "SMALLINT"]),
     ("DOUBLE", ["DOUBLE", "DOUBLE", "FLOAT8"]),
+    ("ifnull(", ["ifnull(", "ifnull(", "coalesce("]),
 ];
 
 /// What DuckDB and PostgreSQL run first. Their `matches` is right for the generator's texts.

@@ -6,10 +6,11 @@
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction};
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Cast, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery,
-    lit, when,
+    Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder,
+    Operator, Subquery, cast, lit, try_cast, when,
 };
 
 use super::comparisons::{Comparison, Operand, compare};
@@ -68,8 +69,21 @@ fn expression(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
                 match func.name() {
                     "greatest" if kind == Some(INTERVAL) => ordering::GREATEST_INTERVAL.call(args),
                     "least" if kind == Some(INTERVAL) => ordering::LEAST_INTERVAL.call(args),
+                    "coalesce" | "nvl" => coalesce(args),
                     _ => func.call(args),
                 }
+            }
+            "nvl2" if let [test, then, otherwise] = &args[..] => {
+                let branch = (test.clone().is_not_null().into(), then.clone().into());
+                let case = Case::new(None, vec![branch], Some(otherwise.clone().into()));
+                Expr::Case(choose(case, schema)?)
+            }
+            // DataFusion would make its own casts of these, after ours are in place.
+            "cast_to_type" if let [value, model] = &args[..] => {
+                cast(value.clone(), model.get_type(schema)?)
+            }
+            "try_cast_to_type" if let [value, model] = &args[..] => {
+                try_cast(value.clone(), model.get_type(schema)?)
             }
             "nullif" if args.len() == 2 => {
                 let (value, other) = (typed(args[0].clone())?, typed(args[1].clone())?);

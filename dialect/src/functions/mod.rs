@@ -2,6 +2,7 @@
 
 mod call;
 mod case;
+mod choices;
 mod define;
 mod kinds;
 mod lists;
@@ -27,6 +28,7 @@ static ALL: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         // First, so that the others take their place.
         define::Function::overloaded().collect(),
         case::all(),
+        choices::all(),
         lists::all(),
         math::all(),
         patterns::all(),

@@ -175,7 +175,7 @@ impl Pattern {
 
     fn write(&self, number: &Number) -> Result<String> {
         let (is_negative, mut whole, mut fraction) = number.rounded(self.places)?;
-        let has_point = !fraction.is_empty();
+        let has_point = !fraction.is_empty() || whole.len() > self.whole;
         if whole.len() > self.whole {
             (whole, fraction) = ("#".repeat(self.whole), "#".repeat(fraction.len()));
         }

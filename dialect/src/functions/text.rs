@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray};
 use arrow::compute::cast;
 use arrow::compute::kernels::length::length as byte_length;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 
 use super::call::Call;
 use super::define::Function;
@@ -36,6 +36,7 @@ pub(super) fn all() -> Vec<Function> {
         padding("rpad"),
         Function::named("to_hex").takes(&[narrow]).takes(&[integer]).runs(to_hex),
         Function::named("encode").runs(encode),
+        Function::named("decode").takes(&[text, text]).gives(DataType::Binary).runs(decode),
     ]
 }
 
@@ -101,4 +102,18 @@ fn encode(call: &Call) -> Result<ArrayRef> {
         Some(Ok(text + rest + &"=".repeat(rest.len().next_multiple_of(4) - rest.len())))
     })?;
     Ok(cast(&texts, call.result_type())?)
+}
+
+/// As in PostgreSQL, white space is passed over, and base64 must be padded.
+fn decode(call: &Call) -> Result<ArrayRef> {
+    let (encoded, format) = (call.texts(0)?, call.texts(1)?);
+    let digits = call.each::<StringArray, _>(|row| {
+        let digits: String = encoded(row)?.split_ascii_whitespace().collect();
+        Some(match format(row)? != "hex" && !digits.len().is_multiple_of(4) {
+            true => exec_err!("base64 comes in groups of four characters: pad it with ="),
+            false => Ok(digits),
+        })
+    })?;
+    let digits = cast(&digits, &DataType::Binary)?;
+    call.stock_with(|arguments| arguments[0] = digits.into())
 }

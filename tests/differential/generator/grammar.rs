@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use rand::prelude::*;
 
-use crate::differential::statement::shrinkable;
+use crate::differential::statement::{shrinkable, unmarked};
 use crate::support::repository;
 
 const FILES: [&str; 5] = ["values", "operators", "functions", "aggregates", "statements"];
@@ -49,7 +49,7 @@ pub fn expand(random: &mut StdRng, template: &'static str) -> String {
 pub fn constant(random: &mut StdRng, kind: &'static str, values: &'static str) -> String {
     let value = match random.random_bool(0.08) {
         true => "NULL".to_owned(),
-        false => Expansion::new(random, &mut constant).rule(values),
+        false => unmarked(&Expansion::new(random, &mut constant).rule(values)),
     };
     format!("CAST({value} AS {kind})")
 }

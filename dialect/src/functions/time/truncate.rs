@@ -66,10 +66,8 @@ fn of_date(field: Field, value: i128) -> Option<i128> {
         Field::Week => return Some(floor(value, (7 * DAY).into(), A_MONDAY.into())),
         _ => field.months()?,
     };
-    // As in PostgreSQL, this century began in 2001.
-    let origin = if matches!(field, Field::Century | Field::Millennium) { 12 } else { 0 };
     let month = month_number(value::moment(value)?);
-    let month = month - (month - origin).rem_euclid(months);
+    let month = month - month.rem_euclid(months);
     let first =
         NaiveDate::from_ymd_opt(month.div_euclid(12), month.rem_euclid(12).unsigned_abs() + 1, 1);
     Some(value::nanoseconds(first?.into()))
