@@ -17,7 +17,9 @@ use arrow::datatypes::{
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err, plan_err};
 
-pub(crate) use from_text::{bytes, interval};
+pub(crate) use from_text::bytes;
+#[cfg(feature = "sql")]
+pub(crate) use from_text::interval;
 
 use crate::operators::{Nulls, Operation, Typing};
 use crate::types::{self, Family, INTERVAL, digits, widens};

@@ -3,9 +3,10 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::Result;
-use datafusion::logical_expr::Expr as Planned;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{Expr as Planned, ExprSchemable, cast};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, Ident,
     Statement, UnaryOperator, Value, visit_expressions_mut,
@@ -75,6 +76,26 @@ pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Exp
 pub(super) struct Calls;
 
 impl ExprPlanner for Calls {
+    /// A bare NULL beside a list is a list, and not an item to add.
+    fn plan_binary_op(
+        &self,
+        mut raw: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        if raw.op == BinaryOperator::StringConcat {
+            match (raw.left.get_type(schema), raw.right.get_type(schema)) {
+                (Ok(list @ DataType::List(_)), Ok(DataType::Null)) => {
+                    raw.right = cast(raw.right, list)
+                }
+                (Ok(DataType::Null), Ok(list @ DataType::List(_))) => {
+                    raw.left = cast(raw.left, list)
+                }
+                _ => {}
+            }
+        }
+        Ok(PlannerResult::Original(raw))
+    }
+
     fn plan_extract(&self, arguments: Vec<Planned>) -> Result<PlannerResult<Vec<Planned>>> {
         Ok(PlannerResult::Planned(functions::call("date_part", arguments)))
     }

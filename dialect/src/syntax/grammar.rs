@@ -1,15 +1,16 @@
 //! sqlparser's generic grammar, with the precedence of operators that PostgreSQL and DuckDB share.
 //!
 //! Its own lets `IS DISTINCT FROM` swallow an AND (apache/datafusion-sqlparser-rs#2436), reads `^`
-//! as XOR (apache/datafusion#22247), and binds `||` tighter than `+` (apache/datafusion#22461).
+//! as XOR (apache/datafusion#22247), and binds `||` tighter than `+` (apache/datafusion#22461). It
+//! also takes the end of `1_000` and of `x ISNULL` for an alias, and runs what is in `/*! */`.
 
 use std::any::TypeId;
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// What every statement is parsed with.
 #[derive(Debug)]
@@ -73,6 +74,7 @@ impl Dialect for Grammar {
         use Token::*;
         let level = match parser.peek_token_ref().token {
             Caret => Level::Power,
+            ref word if null_test(word).is_some() => Level::Is,
             StringConcat | CaretAt | Tilde | TildeAsterisk | DoubleTilde | DoubleTildeAsterisk => {
                 Level::Other
             }
@@ -87,7 +89,18 @@ impl Dialect for Grammar {
         let op = match parser.peek_token_ref().token {
             Token::Plus => UnaryOperator::Plus,
             Token::Minus => UnaryOperator::Minus,
-            _ => return None,
+            Token::SingleQuotedString(_)
+                if matches!(parser.peek_nth_token_ref(1).token, Token::SingleQuotedString(_)) =>
+            {
+                return Some(
+                    parser.expected("|| or a comma between two texts", parser.peek_nth_token(1)),
+                );
+            }
+            _ => {
+                let digits = respelled_number(parser.peek_token_ref())?;
+                parser.advance_token();
+                return Some(digits.map(|digits| Expr::value(Value::Number(digits, false))));
+            }
         };
         parser.advance_token();
         Some(
@@ -102,6 +115,10 @@ impl Dialect for Grammar {
         level: u8,
     ) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, FROM, IS, NOT};
+        if let Some(test) = null_test(&parser.peek_token_ref().token) {
+            parser.advance_token();
+            return Some(Ok(test(left.clone().into())));
+        }
         let join: fn(Box<Expr>, Box<Expr>) -> Expr = if parser.consume_token(&Token::Caret) {
             |left, right| Expr::BinaryOp { left, op: BinaryOperator::PGExp, right }
         } else if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
@@ -114,6 +131,10 @@ impl Dialect for Grammar {
             return None;
         };
         Some(parser.parse_subexpr(level).map(|right| join(left.clone().into(), right.into())))
+    }
+
+    fn supports_numeric_literal_underscores(&self) -> bool {
+        true
     }
 
     fn is_delimited_identifier_start(&self, character: char) -> bool {
@@ -143,7 +164,7 @@ impl Dialect for Grammar {
         supports_install, supports_interpolate, supports_interval_options,
         supports_key_column_option, supports_left_associative_joins_without_parens,
         supports_limit_by, supports_limit_comma, supports_load_extension,
-        supports_match_against, supports_match_recognize, supports_multiline_comment_hints,
+        supports_match_against, supports_match_recognize,
         supports_named_fn_args_with_assignment_operator, supports_nested_comments,
         supports_optimize_table, supports_parens_around_table_factor,
         supports_parenthesized_set_variables, supports_partition_by_after_order_by,
@@ -159,6 +180,34 @@ impl Dialect for Grammar {
         supports_window_clause_named_window_reference,
         supports_window_function_null_treatment_arg, supports_with_fill,
         supports_xml_expressions,
+    }
+}
+
+fn null_test(token: &Token) -> Option<fn(Box<Expr>) -> Expr> {
+    match token {
+        Token::Word(word) if word.quote_style.is_some() => None,
+        Token::Word(word) if word.value.eq_ignore_ascii_case("isnull") => Some(Expr::IsNull),
+        Token::Word(word) if word.keyword == Keyword::NOTNULL => Some(Expr::IsNotNull),
+        _ => None,
+    }
+}
+
+/// The plain digits of `1_000` or `0x1F`. Only its length tells the latter from the bytes `x'1F'`.
+fn respelled_number(
+    TokenWithSpan { token, span }: &TokenWithSpan,
+) -> Option<Result<String, ParserError>> {
+    match token {
+        Token::Number(digits, _) if digits.contains('_') => Some(Ok(digits.replace('_', ""))),
+        Token::HexStringLiteral(digits)
+            if span.start.column + digits.len() as u64 + 2 == span.end.column =>
+        {
+            let value = u128::from_str_radix(&digits.replace('_', ""), 16);
+            let refusal = |_| {
+                ParserError::ParserError(format!("0x{digits} is not a number of up to 32 digits"))
+            };
+            Some(value.map(|it| it.to_string()).map_err(refusal))
+        }
+        _ => None,
     }
 }
 

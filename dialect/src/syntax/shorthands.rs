@@ -4,7 +4,7 @@
 use datafusion::common::{DataFusionError, Result, not_impl_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     Distinct, Expr, Fetch, GroupByExpr, LimitClause, OrderByKind, Query, Select, SelectFlavor,
-    SelectItem, Statement, Value, VisitMut, VisitorMut,
+    SelectItem, Statement, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
 use super::function_kinds::has_aggregate;
@@ -22,7 +22,7 @@ impl VisitorMut for Shorthands {
     fn post_visit_query(&mut self, query: &mut Query) -> Flow {
         if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|it| &mut it.kind)
         {
-            keys.iter_mut().for_each(|key| unbracket(&mut key.expr));
+            keys.iter_mut().try_for_each(|key| flow(sort_key(&mut key.expr)))?;
         }
         flow(query.fetch.take().map_or(Ok(()), |fetch| fetch_as_limit(fetch, query)))
     }
@@ -51,6 +51,22 @@ fn fetch_as_limit(fetch: Fetch, query: &mut Query) -> Result<()> {
     let limit = quantity.or_else(|| Some(Expr::value(Value::Number("1".into(), false))));
     query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
     Ok(())
+}
+
+/// DataFusion would sort by a constant, such as a column's name in single quotes, and so not at all.
+fn sort_key(key: &mut Expr) -> Result<()> {
+    unbracket(key);
+    let is_constant = match &*key {
+        Expr::Value(constant) => {
+            matches!(constant.value, Value::SingleQuotedString(_) | Value::Null)
+        }
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => matches!(**expr, Expr::Value(_)),
+        _ => false,
+    };
+    match is_constant {
+        true => plan_err!("ORDER BY {key} sorts by a constant: give a column's name or position"),
+        false => Ok(()),
+    }
 }
 
 fn unbracket(expression: &mut Expr) {

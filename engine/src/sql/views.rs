@@ -67,6 +67,11 @@ pub(super) async fn check_all(transaction: &mut Transaction<'_>, cascade: bool) 
     let owner = Arc::new(Role::owner());
     for view in &manifest.views {
         let Err(why) = check(view, &manifest, &session.engine, &owner).await else { continue };
+        // An older release may have accepted what this one refuses. That is not the change's doing.
+        let base = transaction.base();
+        if base.views.contains(view) && check(view, base, &session.engine, &owner).await.is_err() {
+            continue;
+        }
         if cascade && session.role.may_write(&view.name).is_ok() {
             transaction.manifest_mut().views.retain(|other| other.name != view.name);
         } else if session.role.sees_all() {
@@ -108,4 +113,34 @@ pub(super) async fn plan(view: &View, state: &SessionState) -> Result<LogicalPla
         Expr::from(output).alias(name)
     });
     LogicalPlanBuilder::from(plan).project(named).and_then(|it| it.build()).or_error()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Database, Options};
+
+    #[tokio::test]
+    async fn a_stored_view_that_is_now_refused_is_kept_and_blocks_nothing() -> Result<()> {
+        let folder = tempfile::tempdir().map_err(Error::internal)?;
+        let path = |name| folder.path().join(name);
+        let options =
+            Options::new().passphrase("correct horse").keyring(path("keys")).state(path("pins"));
+        let database = Database::create(path("db"), &options).await?;
+        let session = &database.session;
+        let mut transaction =
+            Transaction::begin(session, session.engine.catalog.snapshot().await?).await?;
+        let (name, query) = ("old".to_owned(), "SELECT 1 < 2 < true AS it".to_owned());
+        transaction.manifest_mut().views.push(View { name, columns: Vec::new(), query });
+        transaction.finish(Ok(Note::new("create view old".to_owned()))).await?;
+
+        for change in ["CREATE TABLE t (a INT)", "CREATE VIEW v AS FROM t", "DROP TABLE t CASCADE"]
+        {
+            database.sql(change).await?;
+        }
+        let views = &session.engine.catalog.snapshot().await?.manifest.views;
+        assert_eq!(Vec::from_iter(views.iter().map(|view| &view.name)), ["old"]);
+        assert!(database.sql("SELECT * FROM old").await.is_err());
+        database.sql("CREATE OR REPLACE VIEW old AS SELECT 1 AS it").await.map(drop)
+    }
 }

@@ -47,6 +47,11 @@ impl<'a> Transaction<'a> {
         })
     }
 
+    /// Without the changes.
+    pub fn base(&self) -> &Arc<Manifest> {
+        &self.base.manifest
+    }
+
     /// With the changes so far.
     pub fn manifest(&self) -> &Arc<Manifest> {
         &self.manifest
