@@ -194,7 +194,12 @@ pub(crate) async fn relations(session: &Session) -> Result<Vec<Relation>> {
     let visible = session.engine.planner.relations(&manifest, &session.role);
     let mut relations = Vec::new();
     for name in visible.names() {
-        let (schema, is_view) = (visible.schema(&name).await?, manifest.view(&name).is_some());
+        let is_view = manifest.view(&name).is_some();
+        // A view from an older release may be refused, and then has no columns to list.
+        let schema = visible
+            .schema(&name)
+            .await
+            .or_else(|error| if is_view { Ok(None) } else { Err(error) })?;
         relations.extend(schema.map(|schema| Relation { name, is_view, schema }));
     }
     Ok(relations)

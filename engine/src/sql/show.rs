@@ -106,7 +106,9 @@ async fn tables(query: &Query<'_>) -> Result<Output> {
     for name in names {
         if let Some(table) = visible_table(query, &name) {
             rows.push([name, "table".to_owned(), table.rows().to_string(), protections(&table)]);
-        } else if visible.schema(&name).await?.is_some() {
+        } else if query.session.role.sees_all()
+            || matches!(visible.schema(&name).await, Ok(Some(_)))
+        {
             rows.push([name, "view".to_owned(), String::new(), String::new()]);
         }
     }

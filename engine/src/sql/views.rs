@@ -140,6 +140,7 @@ mod tests {
         }
         let views = &session.engine.catalog.snapshot().await?.manifest.views;
         assert_eq!(Vec::from_iter(views.iter().map(|view| &view.name)), ["old"]);
+        assert_eq!(database.sql("SHOW TABLES").await?.batches[0].num_rows(), 1);
         assert!(database.sql("SELECT * FROM old").await.is_err());
         database.sql("CREATE OR REPLACE VIEW old AS SELECT 1 AS it").await.map(drop)
     }
