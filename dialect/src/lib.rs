@@ -57,7 +57,6 @@ pub fn planning_session(config: SessionConfig) -> SessionState {
 pub fn register_functions(registry: &mut dyn FunctionRegistry) -> Result<()> {
     let scalars = operators::all().into_iter().chain(functions::all());
     scalars.into_iter().try_for_each(|it| registry.register_udf(it).map(drop))?;
-    registry.register_udf(subqueries::nullable())?;
     aggregates::all().into_iter().try_for_each(|it| registry.register_udaf(it).map(drop))?;
     aggregates::windows().into_iter().try_for_each(|it| registry.register_udwf(it).map(drop))
 }

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 
 use crate::casts::TRY_CAST;
 use crate::operators::ordering::NANOSECONDS;
+use crate::subqueries::NULLABLE;
 
 /// Takes a part of an expression, and the columns that it can name.
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;
@@ -33,7 +34,8 @@ pub(crate) fn node_has(node: &LogicalPlan, is_it: impl Fn(&Expr) -> bool) -> boo
 /// Whether the expression may raise an error on some rows and not on others.
 pub(crate) fn can_fail(expression: &Expr) -> bool {
     // The host and the keyword indexes must find the first two outside any guard.
-    let never_fail = ["lower", "matches", "upper", "get_field", NANOSECONDS.name, TRY_CAST.name];
+    let never_fail =
+        ["lower", "matches", "upper", "get_field", NULLABLE.name, NANOSECONDS.name, TRY_CAST.name];
     has(
         expression,
         |part| matches!(part, Expr::ScalarFunction(call) if !never_fail.contains(&call.name())),

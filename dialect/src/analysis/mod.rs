@@ -22,8 +22,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use crate::lowering::ZeroConstants;
-use crate::subqueries::{Correlations, SubqueryTests};
+use crate::{lowering, subqueries};
 pub(crate) use column_types::AS_WRITTEN;
 
 pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
@@ -34,8 +33,8 @@ pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
         Arc::new(Rule("idle_sorts", idle_sorts::drop)),
         // Before the rules that copy expressions.
         Arc::new(Rule("volatile_calls", volatile_calls::compute_once)),
-        Arc::new(SubqueryTests),
-        Arc::new(Rule("subqueries_with_no_row", crate::subqueries::allow_null)),
+        Arc::new(Rule("subquery_tests", subqueries::tests)),
+        Arc::new(Rule("subqueries_with_no_row", subqueries::allow_null)),
         // It finds its arguments among the groups, so before either is rewritten.
         Arc::new(ResolveGroupingFunction::new()),
         Arc::new(Rule("hide_frames", frames::hide)),
@@ -45,10 +44,10 @@ pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
         // From here on the operands of each operator have one type.
         Arc::new(Rule("meanings", meanings::assign)),
         Arc::new(Rule("filtered_arguments", filtered_arguments::guard)),
-        Arc::new(ZeroConstants),
-        Arc::new(repeated_rows::RepeatedRows),
+        Arc::new(Rule("zero_constants", lowering::zero_constants)),
+        Arc::new(Rule("repeated_rows", repeated_rows::count)),
         // Last, since it refuses some of what the others add to a subquery.
-        Arc::new(Correlations),
+        Arc::new(Rule("correlations", subqueries::correlations)),
     ]
 }
 

@@ -5,33 +5,20 @@
 
 use std::sync::Arc;
 
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{Column, NullEquality, Result};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Distinct, Expr, ExprFunctionExt, Join, JoinType, LogicalPlan, LogicalPlanBuilder,
 };
-use datafusion::optimizer::AnalyzerRule;
 
 /// Must run after type coercion, which decides what rows are equal.
-#[derive(Debug)]
-pub struct RepeatedRows;
-
-impl AnalyzerRule for RepeatedRows {
-    fn name(&self) -> &str {
-        "repeated_rows"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|node| match node {
-            LogicalPlan::Join(join) if keeps_repeats(&join) => {
-                by_copies(join).map(Transformed::yes)
-            }
-            other => Ok(Transformed::no(other)),
-        })
-        .data()
-    }
+pub(super) fn count(plan: LogicalPlan) -> Result<LogicalPlan> {
+    plan.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Join(join) if keeps_repeats(&join) => by_copies(join).map(Transformed::yes),
+        other => Ok(Transformed::no(other)),
+    })
+    .data()
 }
 
 /// Until the optimiser runs, only a set operation's join takes NULL to equal NULL.

@@ -3,50 +3,37 @@
 //! Some of DataFusion's compare floats by their bits, so their answers would depend on which zero a
 //! group or a MIN happened to keep. They are given `x + 0.0`, which is never the negative zero.
 
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::{
     BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, lit,
 };
-use datafusion::optimizer::AnalyzerRule;
 
 use crate::walk::rewrite_expressions;
 
 /// Keeps the optimiser from finding `x = 0.0 AND x = -0.0` false. Must run after type coercion.
-#[derive(Debug)]
-pub struct ZeroConstants;
-
-impl AnalyzerRule for ZeroConstants {
-    fn name(&self) -> &str {
-        "zero_constants"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let is_float = |part: &Expr| match part {
-            Expr::Literal(constant, _) => constant.data_type().is_floating(),
-            Expr::Cast(cast) => cast.field.data_type().is_floating(),
-            _ => false,
-        };
-        rewrite_expressions(plan, is_float, |test, schema| match test {
-            Expr::InList(_)
-            | Expr::BinaryExpr(BinaryExpr { op: Operator::Eq | Operator::NotEq, .. }) => test
-                .map_children(|mut operand| {
-                    let varies = |part: &Expr| {
-                        Ok(matches!(
-                            part,
-                            Expr::Column(_)
-                                | Expr::OuterReferenceColumn(..)
-                                | Expr::ScalarSubquery(_)
-                        ))
-                    };
-                    let changed = !operand.exists(varies)? && unsign_zero([&mut operand], schema);
-                    Ok(Transformed::new_transformed(operand, changed))
-                }),
-            _ => Ok(Transformed::no(test)),
-        })
-    }
+pub(crate) fn zero_constants(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let is_float = |part: &Expr| match part {
+        Expr::Literal(constant, _) => constant.data_type().is_floating(),
+        Expr::Cast(cast) => cast.field.data_type().is_floating(),
+        _ => false,
+    };
+    rewrite_expressions(plan, is_float, |test, schema| match test {
+        Expr::InList(_)
+        | Expr::BinaryExpr(BinaryExpr { op: Operator::Eq | Operator::NotEq, .. }) => test
+            .map_children(|mut operand| {
+                let varies = |part: &Expr| {
+                    Ok(matches!(
+                        part,
+                        Expr::Column(_) | Expr::OuterReferenceColumn(..) | Expr::ScalarSubquery(_)
+                    ))
+                };
+                let changed = !operand.exists(varies)? && unsign_zero([&mut operand], schema);
+                Ok(Transformed::new_transformed(operand, changed))
+            }),
+        _ => Ok(Transformed::no(test)),
+    })
 }
 
 /// For the optimised plan, since the optimiser itself makes IN lists and ordered aggregates.

@@ -9,7 +9,7 @@ mod interval_keys;
 use datafusion::common::Result;
 use datafusion::logical_expr::LogicalPlan;
 
-pub(crate) use float_equality::ZeroConstants;
+pub(crate) use float_equality::zero_constants;
 
 const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] = &[
     crate::optimizer::finish_join_keys,

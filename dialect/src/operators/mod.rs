@@ -41,6 +41,7 @@ pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {
         &casts::TRY_CAST,
         &casts::TO_NUMERIC,
         &crate::analysis::AS_WRITTEN,
+        &crate::subqueries::NULLABLE,
     ];
     own.into_iter().map(Operation::function).collect()
 }

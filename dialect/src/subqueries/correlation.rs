@@ -4,7 +4,6 @@
 //! and, for a scalar or LATERAL subquery, an aggregate. DataFusion would lift the filter's
 //! conditions past any other operator too, whether or not that changes the rows.
 
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, not_impl_err, plan_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
@@ -13,35 +12,25 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, FetchType, Filter, Limit, LogicalPlan, LogicalPlanBuilder, Operator,
     Projection, SkipType, Subquery, lit, when,
 };
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
 
 use super::hoist::{self, Repeats, refusal};
 use super::{Total, is_correlated, needs_join, outer_columns, reaches_past, unprojected};
 use crate::walk::{has, node_has, rewrite_expressions};
 
-/// Must run last: after the casts are in place, and the windows of `RepeatedRows`.
-#[derive(Debug)]
-pub struct Correlations;
-
-impl AnalyzerRule for Correlations {
-    fn name(&self) -> &str {
-        "correlations"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let plan = plan.transform_up_with_subqueries(|node| match &node {
-            LogicalPlan::Filter(Filter { input, .. })
-            | LogicalPlan::Projection(Projection { input, .. })
-                if node_has(&node, |part| reaches_past(part, input)) =>
-            {
-                not_impl_err!("a subquery can name only the row of the query just outside it")
-            }
-            LogicalPlan::Join(_) => node.map_children(in_lateral_join),
-            _ => Ok(Transformed::no(node)),
-        })?;
-        rewrite_expressions(plan.data, needs_join, |part, _| in_expression(part))
-    }
+/// Must run last: after the casts are in place, and the windows of `repeated_rows`.
+pub(crate) fn correlations(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = plan.transform_up_with_subqueries(|node| match &node {
+        LogicalPlan::Filter(Filter { input, .. })
+        | LogicalPlan::Projection(Projection { input, .. })
+            if node_has(&node, |part| reaches_past(part, input)) =>
+        {
+            not_impl_err!("a subquery can name only the row of the query just outside it")
+        }
+        LogicalPlan::Join(_) => node.map_children(in_lateral_join),
+        _ => Ok(Transformed::no(node)),
+    })?;
+    rewrite_expressions(plan.data, needs_join, |part, _| in_expression(part))
 }
 
 fn in_lateral_join(side: LogicalPlan) -> Result<Transformed<LogicalPlan>> {

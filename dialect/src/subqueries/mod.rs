@@ -12,10 +12,10 @@ use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
-pub use correlation::Correlations;
+pub(crate) use correlation::correlations;
 pub use leftovers::Leftovers;
-pub(crate) use no_row::{allow_null, nullable};
-pub use truth::SubqueryTests;
+pub(crate) use no_row::{NULLABLE, allow_null};
+pub(crate) use truth::tests;
 
 /// Any subquery but a scalar one that is the same for every row.
 fn needs_join(part: &Expr) -> bool {

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err, plan_datafusion_err};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
@@ -14,34 +13,24 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Operator,
     binary_expr, exists, lit, scalar_subquery,
 };
-use datafusion::optimizer::AnalyzerRule;
 
 use super::{Total, is_correlated, is_test, join_conditions, unprojected};
 use crate::walk::{has, is_volatile};
 
 /// Must run before DataFusion's type coercion. It first moves the subqueries out of joins.
-#[derive(Debug)]
-pub struct SubqueryTests;
-
-impl AnalyzerRule for SubqueryTests {
-    fn name(&self) -> &str {
-        "subquery_tests"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let plan = plan.transform_up_with_subqueries(|node| match node {
-            LogicalPlan::Join(join) => join_conditions::into_filters(join),
-            other => Ok(Transformed::no(other)),
-        })?;
-        let plan = plan.data.transform_up_with_subqueries(|node| match node {
-            LogicalPlan::Filter(Filter { predicate, input, .. }) if has(&predicate, is_test) => {
-                let predicate = rewrite(predicate, Place::Conjunct, input.schema())?.data;
-                Filter::try_new(predicate, input).map(LogicalPlan::Filter).map(Transformed::yes)
-            }
-            other => Ok(Transformed::no(other)),
-        });
-        plan.data()
-    }
+pub(crate) fn tests(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = plan.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Join(join) => join_conditions::into_filters(join),
+        other => Ok(Transformed::no(other)),
+    })?;
+    let plan = plan.data.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Filter(Filter { predicate, input, .. }) if has(&predicate, is_test) => {
+            let predicate = rewrite(predicate, Place::Conjunct, input.schema())?.data;
+            Filter::try_new(predicate, input).map(LogicalPlan::Filter).map(Transformed::yes)
+        }
+        other => Ok(Transformed::no(other)),
+    });
+    plan.data()
 }
 
 /// Where a test stands in its filter. In the first two, NULL and false come to the same.
