@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, DFSchemaRef, Result};
+use datafusion::common::{Column, DFSchema, DFSchemaRef, Result};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Subquery};
 
 use crate::casts::TRY_CAST;
 use crate::operators::ordering::NANOSECONDS;
@@ -92,6 +92,37 @@ pub(crate) fn map_named(
         Expr::GroupingSet(_) => expression.map_children(&mut named),
         other => named(other),
     })
+}
+
+/// Computes the `chosen` parts of a node's expressions below it, in columns that take the next of
+/// `names`. The node must have one input, and keeps its outputs.
+pub(crate) fn with_columns(
+    node: LogicalPlan,
+    chosen: impl Fn(&Expr) -> bool,
+    names: &mut impl Iterator<Item = String>,
+) -> Result<LogicalPlan> {
+    let (outputs, output_names) = (node.schema().columns(), NamePreserver::new(&node));
+    let mut made = Vec::<(Expr, String)>::new();
+    let node = node.map_expressions(|expression| {
+        let output_name = output_names.save(&expression);
+        let replaced = expression.transform_down(|part| {
+            if !chosen(&part) {
+                return Ok(Transformed::no(part));
+            }
+            let same = made.iter().position(|(other, _)| *other == part && !part.is_volatile());
+            let position = same.unwrap_or(made.len());
+            made.extend(same.is_none().then(|| (part, names.next().unwrap_or_default())));
+            Ok(Transformed::yes(Column::from_name(&made[position].1).into()))
+        })?;
+        Ok(replaced.update_data(|replaced| output_name.restore(replaced)))
+    })?;
+    let node = node.data.map_children(|input| {
+        let mut columns = Vec::from_iter(input.schema().iter().map(Expr::from));
+        columns.extend(made.drain(..).map(|(value, name)| value.alias(name)));
+        LogicalPlanBuilder::from(input).project(columns)?.build().map(Transformed::yes)
+    })?;
+    let outputs = outputs.into_iter().map(Expr::from);
+    LogicalPlanBuilder::from(node.data.recompute_schema()?).project(outputs)?.build()
 }
 
 /// For rewrites that may change a type. Each node is rewritten after its inputs and after its own

@@ -5,18 +5,19 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{Column, Result};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
 
-use crate::walk::node_has;
+use crate::walk::{node_has, with_columns};
 
 pub(super) fn compute_once(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut made = 0;
+    let mut names = (1..).map(|number| format!("#draw{number}"));
     let rewritten = plan.transform_up_with_subqueries(|node| match needs_columns(&node) {
-        true => with_columns(steady_conditions_first(node)?, &mut made).map(Transformed::yes),
+        true => {
+            with_columns(steady_conditions_first(node)?, is_draw, &mut names).map(Transformed::yes)
+        }
         false => Ok(Transformed::no(node)),
     });
     rewritten.data()
@@ -45,27 +46,4 @@ fn steady_conditions_first(node: LogicalPlan) -> Result<LogicalPlan> {
     layers.try_fold(Arc::unwrap_or_clone(input), |input, predicate| {
         Filter::try_new(predicate, Arc::new(input)).map(LogicalPlan::Filter)
     })
-}
-
-fn with_columns(node: LogicalPlan, made: &mut usize) -> Result<LogicalPlan> {
-    let (outputs, names) = (node.schema().columns(), NamePreserver::new(&node));
-    let mut columns = Vec::from_iter(node.inputs()[0].schema().iter().map(Expr::from));
-    let node = node.map_expressions(|expression| {
-        let name = names.save(&expression);
-        let replaced = expression.transform_up(|part| {
-            if !is_draw(&part) {
-                return Ok(Transformed::no(part));
-            }
-            *made += 1;
-            let column = format!("#draw{made}");
-            columns.push(part.alias(&column));
-            Ok(Transformed::yes(Column::from_name(column).into()))
-        })?;
-        Ok(replaced.update_data(|replaced| name.restore(replaced)))
-    })?;
-    let node = node.data.map_children(|input| {
-        LogicalPlanBuilder::from(input).project(columns.clone())?.build().map(Transformed::yes)
-    })?;
-    let outputs = outputs.into_iter().map(Expr::from);
-    LogicalPlanBuilder::from(node.data.recompute_schema()?).project(outputs)?.build()
 }

@@ -5,6 +5,7 @@ mod aggregate_calls;
 mod float_equality;
 mod guards;
 mod interval_keys;
+mod partition_keys;
 
 use datafusion::common::Result;
 use datafusion::logical_expr::LogicalPlan;
@@ -16,8 +17,10 @@ const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] = &[
     guards::rewrite,
     aggregate_calls::rewrite,
     interval_keys::rewrite,
-    // Last, since it adds the only arithmetic that is not checked.
+    // After the guards, since it adds the only arithmetic that is not checked.
     float_equality::rewrite,
+    // Last, since the others add to the keys.
+    partition_keys::rewrite,
 ];
 
 pub(crate) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {

@@ -1,5 +1,6 @@
 //! The settings and physical rules of whichever side runs a plan.
 
+mod check;
 mod each_node;
 mod exchanges;
 mod forget;
@@ -19,7 +20,6 @@ use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::pushdown_sort::PushdownSort;
-use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
 use datafusion::physical_plan::projection::remove_unnecessary_projections;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -61,7 +61,7 @@ pub(crate) fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
         Arc::new(EnsureCooperative::new()),
         // The filters that joins and top-k make as they run. They hold on to the final operators.
         Arc::new(pushdown::Guarded(FilterPushdown::new_post_optimization())),
-        Arc::new(SanityCheckPlan::new()),
+        Arc::new(EachNode("check", check::inputs)),
     ]
 }
 

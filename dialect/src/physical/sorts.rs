@@ -12,6 +12,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, LexRequirement, PhysicalSortExpr};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -73,13 +74,10 @@ fn sorted_parts(
     fetch: Option<usize>,
 ) -> Result<(Plan, LexOrdering)> {
     let bare = ForgetExec::under(input);
-    let known = certain_order(bare);
-    let is_in_order = known.len() >= keys.len()
-        && known.iter().zip(keys.iter()).all(|(known, key)| {
-            known.expr.eq(&key.expr) && key.options.is_none_or(|it| it == known.options)
-        })
+    let is_in_order = certainly_has(bare, &keys)
         && bare.equivalence_properties().ordering_satisfy_requirement(keys.clone())?;
-    let met = LexOrdering::new(known.into_iter().take(keys.len())).filter(|_| is_in_order);
+    let met =
+        LexOrdering::new(certain_order(bare).into_iter().take(keys.len())).filter(|_| is_in_order);
     let (input, order) = match met {
         Some(order) if fetch.is_none() => return Ok((bare.clone(), order)),
         Some(order) => (bare.clone(), order),
@@ -88,6 +86,14 @@ fn sorted_parts(
     let is_divided = partitions(&input) > 1;
     let sort = SortExec::new(order.clone(), input).with_preserve_partitioning(is_divided);
     Ok((Arc::new(sort.with_fetch(fetch)), order))
+}
+
+pub(super) fn certainly_has(plan: &Plan, keys: &LexRequirement) -> bool {
+    let known = certain_order(plan);
+    known.len() >= keys.len()
+        && known.iter().zip(keys.iter()).all(|(known, key)| {
+            known.expr.eq(&key.expr) && key.options.is_none_or(|it| it == known.options)
+        })
 }
 
 /// The order of each partition, as far as a sort or a source vouches for it.
@@ -113,6 +119,7 @@ fn certain_order(plan: &Plan) -> Vec<PhysicalSortExpr> {
         })
     } else if plan.is::<WindowAggExec>()
         || plan.is::<BoundedWindowAggExec>()
+        || plan.is::<CooperativeExec>()
         || plan.is::<RepartitionExec>() && partitions(input) == 1
     {
         certain_order(input)

@@ -1,8 +1,9 @@
 //! The functions that count, add up or spell a list.
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, DecimalType, UInt64Type};
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use super::items::is_present;
 use crate::functions::call::Call;
@@ -24,6 +25,9 @@ pub(super) fn all() -> Vec<Function> {
         Function::named("array_sum").takes(&[decimals]).takes(&[doubles]).runs(sum).gives_by(
             |call| Ok(item(call.arg_fields[0].data_type()).cloned().unwrap_or(DataType::Null)),
         ),
+        Function::named("array_distance").runs(of_vectors),
+        Function::named("cosine_distance").runs(of_vectors),
+        Function::named("inner_product").runs(of_vectors),
         Function::named("array_to_string").takes_optional(&[texts, text], &[text]),
     ]
 }
@@ -63,6 +67,27 @@ fn bounds(call: &Call) -> Result<ArrayRef> {
         let lengths = lengths.as_primitive_opt::<UInt64Type>()?.values().iter();
         Some(Ok(lengths.map(|length| format!("[1:{length}]")).collect()))
     })
+}
+
+/// As in DuckDB, a NULL among a vector's items is an error.
+fn of_vectors(call: &Call) -> Result<ArrayRef> {
+    let measures = call.stock()?;
+    let (left, right) = (call.array(0)?, call.array(1)?);
+    let (has_left, has_right) = (is_present(&left), is_present(&right));
+    let has_gap = |row: usize| {
+        let gap_in = |lists: &ArrayRef| {
+            let items = cast(&lists.slice(row, 1), &DataType::new_list(DataType::Float64, true));
+            items.is_ok_and(|it| it.as_list::<i32>().value(0).null_count() > 0)
+        };
+        measures.is_null(row)
+            && has_left(row)
+            && has_right(row)
+            && (gap_in(&left) || gap_in(&right))
+    };
+    match (0..call.rows).any(has_gap) {
+        true => exec_err!("{} takes lists with no NULL in them", call.name),
+        false => Ok(measures),
+    }
 }
 
 /// Exact numbers are added exactly.

@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, DynComparator, Int64Array};
+use arrow::array::{ArrayRef, DynComparator, Int64Array, ListArray};
 use arrow::compute::concat;
 use arrow::datatypes::{ArrowNativeType, DataType, Int64Type};
-use datafusion::common::cast::as_map_array;
+use datafusion::common::cast::{as_list_array, as_map_array};
 use datafusion::common::{Result, exec_err};
 
 use super::items::Role::{Item, List};
@@ -25,6 +25,7 @@ pub(super) fn all() -> Vec<Function> {
         of_list("array_sort").takes_optional(&[list], &[text, text]).runs(sort),
         of_list("array_slice").takes_optional(&[list, integer, integer], &[integer]).runs(slice),
         Function::named("array_resize").runs(resize),
+        Function::named("arrays_zip").runs(zip),
         Function::named("map_extract").runs(look_up).gives_by(|call| {
             let DataType::Map(entries, _) = call.arg_fields[0].data_type() else {
                 return exec_err!("map_extract takes a map");
@@ -139,6 +140,13 @@ fn resize(call: &Call) -> Result<ArrayRef> {
         return exec_err!("the size of a list cannot be negative");
     }
     call.stock_with(|arguments| arguments[1] = (Arc::new(sizes) as ArrayRef).into())
+}
+
+/// A NULL list is an empty one, as in DuckDB.
+fn zip(call: &Call) -> Result<ArrayRef> {
+    let zipped = call.stock()?;
+    let (item, offsets, items, _) = as_list_array(&zipped)?.clone().into_parts();
+    Ok(Arc::new(ListArray::try_new(item, offsets, items, None)?))
 }
 
 /// A list of the key's value, which is empty if the map lacks the key.
