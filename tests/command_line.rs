@@ -133,7 +133,7 @@ fn the_readme_turns_a_messy_file_into_an_answer_and_a_report_in_five_commands() 
     let commands = section.split_once("```").unwrap().0;
     assert_eq!(commands.lines().count(), 5);
     let ran = Scratch::new().shell(commands).succeeded();
-    for expected in ["| lab  | 4550.250000 ", "| staff.age ", "host filter", "host-computed"] {
+    for expected in ["| lab  | 4550.25 ", "| staff.age ", "host filter", "host-computed"] {
         assert!(ran.out.contains(expected), "{expected}: {ran:?}");
     }
     for column in ["DET gives column dept away", "OPE gives column age away"] {

@@ -39,7 +39,7 @@ async fn the_filter_runs_on_the_host_and_the_average_in_the_enclave() {
         "staff_average",
         without_tokens(&plans.collect::<Vec<_>>().join("\n\n"))
     );
-    assert_eq!(rows(&database, query).await, ["law|10.000000"]);
+    assert_eq!(rows(&database, query).await, ["law|10.0"]);
 }
 
 #[tokio::test]

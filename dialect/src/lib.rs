@@ -39,6 +39,7 @@ use datafusion::prelude::SessionConfig;
 
 pub use casts::cast;
 pub use operators::arithmetic::one_nan;
+pub use operators::as_syntax;
 pub use optimizer::prune_columns;
 pub use physical::{EachNode, ForgetExec, config};
 

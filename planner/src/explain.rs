@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use veilql_dialect::as_syntax;
 use veilql_exec::OreTest;
 use veilql_exec::plan::provider_of;
 
@@ -55,7 +56,9 @@ impl Printer<'_> {
                 return Ok(());
             }
         }
-        self.line(self.trusted, depth, plan.display().to_string());
+        let readable =
+            plan.clone().map_expressions(|it| it.transform_up(|part| Ok(as_syntax(part))));
+        self.line(self.trusted, depth, readable?.data.display().to_string());
         plan.apply_subqueries(|subquery| {
             self.trusted(subquery, depth + 1).map(|()| TreeNodeRecursion::Continue)
         })?;
@@ -90,9 +93,10 @@ impl Printer<'_> {
                 count => format!("{} IN (<{count} tokens>)", test.ciphertexts),
             }),
         };
-        label.map_or(Transformed::no(part), |label| {
-            Transformed::yes(Column::new_unqualified(label).into())
-        })
+        match label {
+            Some(label) => Transformed::yes(Column::new_unqualified(label).into()),
+            None => as_syntax(part),
+        }
     }
 
     fn learn_labels(&mut self, scan: &TableScan) {

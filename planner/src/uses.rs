@@ -281,7 +281,9 @@ impl Finder {
                 Transformed::yes(Column::new_unqualified(it).into())
             }))
         };
-        Ok(expression.clone().unalias().transform_up(label)?.data.to_string())
+        let written =
+            expression.clone().unalias().transform_up(|it| Ok(veilql_dialect::as_syntax(it)))?;
+        Ok(written.data.transform_up(label)?.data.to_string())
     }
 
     fn add(&mut self, operator: &'static str, columns: Vec<String>, act: Act) {

@@ -137,6 +137,13 @@ async fn sealed_takes_every_type_that_parquet_stores() {
     )
     .unwrap();
 
+    // SQL reads a duration as an interval.
+    let as_read = batch.columns().iter().map(|column| match column.data_type() {
+        DataType::Duration(_) => ("", cast(column, &veilql_dialect::types::INTERVAL).unwrap()),
+        _ => ("", column.clone()),
+    });
+    let expected = cells(&[RecordBatch::try_from_iter(as_read).unwrap()]);
+
     for placement in PLACEMENTS {
         let scratch = Scratch::new();
         let database = scratch.create(placement).await;
@@ -146,11 +153,7 @@ async fn sealed_takes_every_type_that_parquet_stores() {
             .unwrap();
         // Once by a sealed scan, and once by row references.
         for query in ["SELECT * FROM t".to_owned(), format!("SELECT * FROM t ORDER BY {key}")] {
-            assert_eq!(
-                cells(&database.sql(&query).await.unwrap().batches),
-                cells(std::slice::from_ref(&batch)),
-                "{query}"
-            );
+            assert_eq!(cells(&database.sql(&query).await.unwrap().batches), expected, "{query}");
         }
     }
 }

@@ -99,7 +99,7 @@ def check_parameters_as_constants(cursor: Any) -> None:
     named = "SELECT ?, 1 + ?"
     assert table_of(cursor, named, 1, 2).schema.names == cursor.adbc_execute_schema(named).names
     assert rows_of(cursor, "SELECT ?", {'a"b': 1}) == [({'a"b': 1},)]
-    assert rows_of(cursor, "SELECT CAST(? AS INT), sum(?)", 2.75, 5) == [(2, 5)]
+    assert rows_of(cursor, "SELECT CAST(? AS INT), sum(?)", 2.75, 5) == [(3, 5)]
     nested = "SELECT (SELECT count(*) FROM zq9x_floats WHERE x IN ($1, $2)) + $3"
     assert rows_of(cursor, nested, 0, 1e-20, 10) == [(12,)]
 

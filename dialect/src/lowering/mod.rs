@@ -5,15 +5,18 @@ mod aggregate_calls;
 mod float_equality;
 mod guards;
 mod interval_keys;
+mod long_chains;
 mod partition_keys;
 
 use datafusion::common::Result;
 use datafusion::logical_expr::LogicalPlan;
 
 pub(crate) use float_equality::zero_constants;
+pub(crate) use long_chains::CHAIN;
 
 const STEPS: &[fn(LogicalPlan) -> Result<LogicalPlan>] = &[
     crate::optimizer::finish_join_keys,
+    long_chains::rewrite,
     guards::rewrite,
     aggregate_calls::rewrite,
     interval_keys::rewrite,

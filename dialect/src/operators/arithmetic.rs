@@ -35,13 +35,7 @@ macro_rules! binary {
         };
     )*
 
-        /// The function for an operator, if it has one.
-        pub(crate) fn of(operator: Operator) -> Option<&'static Operation> {
-            match operator {
-                $(Operator::$operator => Some(&$item),)*
-                _ => None,
-            }
-        }
+        pub(crate) static ALL: &[(Operator, &Operation)] = &[$((Operator::$operator, &$item),)*];
     };
 }
 
@@ -53,6 +47,11 @@ binary! {
     REMAINDER: "checked_remainder", "%", Modulo, operand_types, compute;
     SHIFT_LEFT: "checked_shift_left", "<<", BitwiseShiftLeft, shift_types, shift;
     SHIFT_RIGHT: "checked_shift_right", ">>", BitwiseShiftRight, shift_types, shift;
+}
+
+/// The function for an operator, if it has one.
+pub(crate) fn of(operator: Operator) -> Option<&'static Operation> {
+    ALL.iter().find(|(it, _)| *it == operator).map(|(_, operation)| *operation)
 }
 
 pub(crate) static NEGATE: Operation = Operation {

@@ -12,25 +12,20 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, Datum};
 use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
+use datafusion::logical_expr::{binary_expr, cast};
 
 use crate::casts;
 
 pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {
     let own = [
-        &arithmetic::ADD,
-        &arithmetic::SUBTRACT,
-        &arithmetic::MULTIPLY,
-        &arithmetic::DIVIDE,
-        &arithmetic::REMAINDER,
         &arithmetic::NEGATE,
-        &arithmetic::SHIFT_LEFT,
-        &arithmetic::SHIFT_RIGHT,
         &ordering::INTERVAL_KEY,
         &ordering::NANOSECONDS,
         &ordering::COMPARE_NESTED,
@@ -41,9 +36,28 @@ pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {
         &casts::TRY_CAST,
         &casts::TO_NUMERIC,
         &crate::analysis::AS_WRITTEN,
+        &crate::lowering::CHAIN,
         &crate::subqueries::NULLABLE,
     ];
-    own.into_iter().map(Operation::function).collect()
+    own.into_iter()
+        .chain(arithmetic::ALL.iter().map(|(_, it)| *it))
+        .map(Operation::function)
+        .collect()
+}
+
+/// For showing a plan: the operator or the cast that a call stands for. It must not be run.
+pub fn as_syntax(part: Expr) -> Transformed<Expr> {
+    let Expr::ScalarFunction(call) = &part else { return Transformed::no(part) };
+    let is = |operation: &Operation| call.name() == operation.name;
+    let operator = arithmetic::ALL.iter().find(|(_, it)| is(it));
+    Transformed::yes(match (&call.args[..], operator) {
+        ([left, right], Some((operator, _))) => binary_expr(left.clone(), *operator, right.clone()),
+        ([value], _) if is(&arithmetic::NEGATE) => -value.clone(),
+        ([value, Expr::Literal(model, _)], _) if is(&casts::CAST) => {
+            cast(value.clone(), model.data_type())
+        }
+        _ => return Transformed::no(part),
+    })
 }
 
 /// The types that the operands are given, and the type of the result.
