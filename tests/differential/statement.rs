@@ -7,7 +7,7 @@ use super::value::Leeway;
 pub enum Kind {
     /// Every expression is evaluated on every row, so an error cannot be avoided.
     Total,
-    /// A filter or a limit may spare a row that would fail.
+    /// A filter, a limit, AND or OR may spare a value that would fail.
     #[default]
     Partial,
     /// As `Partial`, over the tables on which the host should have work to do.

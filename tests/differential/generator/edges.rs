@@ -72,7 +72,9 @@ impl Generator {
         };
         let expression = Expansion::new(&mut self.random, &mut operand).of(template);
         let leeway = Leeway { is_ordered: false, noise: if is_scalar { 0.0 } else { 1e-12 } };
-        let base = Statement { kind: Kind::Total, template, leeway, ..Statement::default() };
+        let may_spare = [" AND ", " OR "].iter().any(|it| expression.contains(it));
+        let kind = if may_spare { Kind::Partial } else { Kind::Total };
+        let base = Statement { kind, template, leeway, ..Statement::default() };
         if is_scalar && operands.is_empty() {
             return Statement { marked: format!("SELECT {expression} AS v"), ..base };
         }
