@@ -77,7 +77,8 @@ fn unite(Union { inputs, schema }: Union) -> Result<Union> {
         }
     };
     let types = (0..schema.fields().len()).map(column_type).collect::<Result<Vec<_>>>()?;
-    let retyped = |input| cast_columns(Arc::unwrap_or_clone(input), &types).map(Arc::new);
+    let retyped =
+        |input| named_as(cast_columns(Arc::unwrap_or_clone(input), &types)?, &schema).map(Arc::new);
     let inputs = inputs.into_iter().map(retyped).collect::<Result<Vec<_>>>()?;
     let field = |(position, field): (usize, &Arc<Field>)| {
         let is_nullable = inputs.iter().any(|it| it.schema().field(position).is_nullable());
@@ -86,6 +87,19 @@ fn unite(Union { inputs, schema }: Union) -> Result<Union> {
     };
     let fields = schema.fields().iter().enumerate().map(field).collect();
     Ok(Union { schema: with_fields(&schema, fields)?, inputs })
+}
+
+/// Where a union's other branches are empty, DataFusion finds the last one's columns by their names.
+fn named_as(branch: LogicalPlan, union: &DFSchema) -> Result<LogicalPlan> {
+    let pairs = || branch.schema().iter().zip(union.iter());
+    if pairs().all(|((_, own), (_, wanted))| own.name() == wanted.name()) {
+        return Ok(branch);
+    }
+    let outputs = pairs().map(|(own, (table, wanted))| {
+        Expr::from(own).alias_qualified(table.cloned(), wanted.name())
+    });
+    let outputs: Vec<_> = outputs.collect();
+    LogicalPlanBuilder::from(branch).project(outputs)?.build()
 }
 
 /// Leaves alone the columns for which no type is given.

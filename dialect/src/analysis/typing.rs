@@ -5,16 +5,15 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction};
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder,
-    Operator, Subquery, cast, lit, try_cast, when,
+    Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
+    Subquery, cast, lit, try_cast, when,
 };
 
 use super::comparisons::{Comparison, Operand, compare};
-use crate::casts;
 use crate::operators::{arithmetic, ordering};
 use crate::types::{INTERVAL, at_most_38_digits, in_microseconds, is_in_nanoseconds};
 use crate::walk::rewrite_and_retype;
@@ -95,16 +94,6 @@ fn expression(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
             }
             _ => return Ok(Transformed::no(func.call(args))),
         },
-        Expr::Cast(Cast { expr, field }) if *field.data_type() == DataType::Binary => {
-            match expr.as_literal().and_then(|it| it.try_as_str()?).filter(|it| it.contains('\\')) {
-                Some(text) => lit(casts::bytes(text).ok_or_else(|| {
-                    plan_datafusion_err!(
-                        "'{text}' is not a BYTEA: write \\x once, and then pairs of hex digits"
-                    )
-                })?),
-                None => return Ok(Transformed::no(Expr::Cast(Cast { expr, field }))),
-            }
-        }
         other => return Ok(Transformed::no(other)),
     }))
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, Decimal128Array, Decimal256Array, IntervalMonthDayNanoArray, StringViewArray,
+    ArrayRef, BinaryViewArray, Decimal128Array, Decimal256Array, IntervalMonthDayNanoArray,
+    StringViewArray,
 };
 use arrow::compute::cast;
 use arrow::compute::kernels::cast_utils::{
@@ -53,6 +54,9 @@ pub(super) fn read(texts: &StringViewArray, to: &DataType) -> Result<ArrayRef> {
             let decimals: Decimal256Array =
                 trimmed().map(|text| decimal(text?, *scale).filter(fits)).collect();
             Ok(cast(&decimals.with_precision_and_scale(*precision, *scale)?, to)?)
+        }
+        (_, DataType::Binary | DataType::LargeBinary | DataType::BinaryView) => {
+            Ok(cast(&texts.iter().map(|text| bytes(text?)).collect::<BinaryViewArray>(), to)?)
         }
         _ if digits(to).is_some() => {
             let integers: Decimal128Array = trimmed().map(|text| text?.parse().ok()).collect();
@@ -170,9 +174,12 @@ pub(crate) fn interval(text: &str) -> Option<IntervalMonthDayNano> {
     if is_past { interval.neg_checked().ok() } else { Some(interval) }
 }
 
-/// The bytes of a constant in PostgreSQL's `\x` form.
-pub(crate) fn bytes(text: &str) -> Option<Vec<u8>> {
-    hex::decode(text.strip_prefix("\\x")?).ok()
+/// A text's own bytes, unless it has a backslash. Then it must be in PostgreSQL's `\x` form.
+fn bytes(text: &str) -> Option<Vec<u8>> {
+    match text.contains('\\') {
+        true => hex::decode(text.strip_prefix("\\x")?).ok(),
+        false => Some(text.into()),
+    }
 }
 
 fn signed(text: &str) -> (bool, &str) {

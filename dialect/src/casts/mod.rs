@@ -17,7 +17,6 @@ use arrow::datatypes::{
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err, plan_err};
 
-pub(crate) use from_text::bytes;
 #[cfg(feature = "sql")]
 pub(crate) use from_text::interval;
 
@@ -84,6 +83,7 @@ pub(crate) fn is_native(from: &DataType, to: &DataType) -> bool {
         }
         _ if widens(from, to) || from.is_integer() && to.is_floating() => true,
         (Binary | LargeBinary | BinaryView | List(_), _) if Family::of(to) == Family::Text => false,
+        (_, Binary | LargeBinary | BinaryView) if Family::of(from) == Family::Text => false,
         _ => Family::of(from) == Family::Other || Family::of(to) == Family::Other,
     }
 }
@@ -150,6 +150,10 @@ fn convert(values: &ArrayRef, to: &DataType, must_fit: bool) -> Result<ArrayRef>
             let columns = columns.collect::<Result<_>>()?;
             Arc::new(StructArray::try_new(fields.clone(), columns, structs.nulls().cloned())?)
         }
+        // Only DuckDB has TRY_CAST, and it rounds such a text.
+        (from, _) if !must_fit && from.is_string() && to.is_integer() => {
+            or_null(&or_null(values, &Decimal128(38, 0))?, to)?
+        }
         _ => or_null(values, to)?,
     };
     if must_fit && converted.logical_null_count() > values.logical_null_count() {
@@ -164,6 +168,9 @@ fn misfit(value: &ArrayRef, to: &DataType) -> DataFusionError {
         to_text::spell(value).ok().and_then(|it| it.iter().next().flatten().map(str::to_owned));
     let (spelled, name) = (spelled.unwrap_or_default(), nanoseconds::describe(to));
     match (Family::of(value.data_type()), to) {
+        (Family::Text, Binary | LargeBinary | BinaryView) => exec_datafusion_err!(
+            "cannot cast '{spelled}' to {name}: write \\x once, and then pairs of hex digits"
+        ),
         (Family::Text, _) => exec_datafusion_err!("cannot cast '{spelled}' to {name}"),
         (_, Duration(_)) => exec_datafusion_err!(
             "cannot store the interval {spelled}: a column holds only days and a time of under 24 hours"
