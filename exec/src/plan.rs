@@ -62,6 +62,7 @@ pub trait Tables: std::fmt::Debug + Send + Sync + 'static {
 /// Every scan in `plan` must be of a [`NumberedTable`] or a recursive query's work table.
 pub fn encode(plan: &LogicalPlan) -> Result<Bytes> {
     let plan = plan.clone().transform_up_with_subqueries(protect_sort_keys)?.data;
+    let plan = plan.transform_up_with_subqueries(order_join_keys)?.data;
     logical_plan_to_bytes_with_extension_codec(&plan, &Codec(None))
 }
 
@@ -114,6 +115,35 @@ fn protect_sort_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         fetch: sort.fetch,
     });
     LogicalPlanBuilder::from(sorted).project(columns())?.build().map(Transformed::yes)
+}
+
+/// DataFusion computes a side's keys in the order of a hash set, and a cluster's enclaves must all
+/// make the same plan. Where there are several, they become columns of their own.
+fn order_join_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Join(mut join) = plan else { return Ok(Transformed::no(plan)) };
+    let (outputs, mut changed) = (join.schema.columns(), false);
+    let (left, right): (Vec<_>, Vec<_>) = join.on.iter_mut().map(|(a, b)| (a, b)).unzip();
+    for (side, input, mut keys) in
+        [("left", &mut join.left, left), ("right", &mut join.right, right)]
+    {
+        keys.retain(|key| !matches!(key, Expr::Column(_)));
+        if keys.len() < 2 {
+            continue;
+        }
+        let mut columns = Vec::from_iter(input.schema().iter().map(Expr::from));
+        for (index, key) in keys.into_iter().enumerate() {
+            let name = format!("#{side}_key{index}");
+            columns.push(std::mem::replace(key, Column::from_name(&name).into()).alias(name));
+        }
+        *input = Arc::new(LogicalPlan::Projection(Projection::try_new(columns, input.clone())?));
+        changed = true;
+    }
+    if !changed {
+        return Ok(Transformed::no(LogicalPlan::Join(join)));
+    }
+    let joined = Arc::new(LogicalPlan::Join(join).recompute_schema()?);
+    let outputs = Projection::try_new(outputs.into_iter().map(Expr::from).collect(), joined)?;
+    Ok(Transformed::yes(LogicalPlan::Projection(outputs)))
 }
 
 /// An OFFSET without a LIMIT is encoded as the largest limit, which then overflows.

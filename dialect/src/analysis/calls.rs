@@ -62,7 +62,7 @@ fn pattern_test(operator: Operator) -> Option<(Test, bool)> {
 }
 
 fn regex(is_negated: bool, arguments: Vec<Expr>) -> Expr {
-    let test = functions::call("regexp_matches", arguments);
+    let test = functions::call("has_match", arguments);
     if is_negated { Expr::Not(test.into()) } else { test }
 }
 

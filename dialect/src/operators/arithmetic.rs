@@ -105,7 +105,9 @@ fn number_types(
     both: DataType,
 ) -> Option<(DataType, DataType, DataType)> {
     if !both.is_decimal() {
-        let both = if left.is_decimal() || right.is_decimal() { Float64 } else { both };
+        // As in PostgreSQL, which has no remainder of floats.
+        let widens = (left.is_decimal() || right.is_decimal()) && operator != Operator::Modulo;
+        let both = if widens { Float64 } else { both };
         return Some((both.clone(), both.clone(), both));
     }
     let of = |operand: &DataType| digits(operand).or(digits(&both));

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::combine_partial_final_agg::CombinePartialFinalAggregate;
 use datafusion::physical_optimizer::ensure_coop::EnsureCooperative;
@@ -21,6 +21,7 @@ use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::pushdown_sort::PushdownSort;
 use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
+use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::projection::remove_unnecessary_projections;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::SessionConfig;
@@ -67,7 +68,12 @@ pub(crate) fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 
 /// DataFusion's own rule would also take parts of a join's condition out of the CASE that guards them.
 fn push_projections(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-    let once = |plan: Plan| plan.transform_down(remove_unnecessary_projections).data();
+    // A merge join would lose the columns that only its filter reads.
+    let push = |node: Plan| match node.children().iter().any(|it| it.is::<SortMergeJoinExec>()) {
+        true => Ok(Transformed::no(node)),
+        false => remove_unnecessary_projections(node),
+    };
+    let once = |plan: Plan| plan.transform_down(push).data();
     // A projection that has moved can leave another free to.
     once(once(plan)?)
 }

@@ -15,8 +15,8 @@ impl Generator {
         let other = self.pick(kind.values);
         let value = match (self.random.random_range(0..20), kind.family) {
             (0..4, "text") => format!("lower({name})"),
-            (0 | 1, "integer") => format!("({name} % 2)"),
-            (2, "integer") => format!("({name} // 2)"),
+            (0 | 1, "integer") => format!("({name} % 2::WHOLE)"),
+            (2, "integer") => format!("({name} // 2::WHOLE)"),
             (0, "money" | "float") => format!("(-{name})"),
             (4, _) => format!("coalesce({name}, {other})"),
             (5, _) => format!("nullif({name}, {other})"),

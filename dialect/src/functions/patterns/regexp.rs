@@ -21,8 +21,8 @@ pub(super) fn all() -> [Function; 6] {
         })
     };
     [
-        // DuckDB's name for `~`.
-        test("regexp_matches", Flavor::Shared),
+        // What `~` calls.
+        test("has_match", Flavor::Shared),
         test("regexp_like", Flavor::Postgres),
         Function::named("regexp_replace")
             .takes_optional(&[text, text, text], &[text])
