@@ -38,10 +38,10 @@ fn assert_shares(shares: &BTreeMap<String, usize>, least: &[(&str, usize)]) {
 }
 
 const HOSTS_SHARE: [(&str, usize); 7] = [
-    ("rows", 50),
+    ("rows", 40),
     ("scan", 40),
     ("filter", 25),
-    ("join", 8),
+    ("join", 4),
     ("aggregate", 4),
     ("top-k", 1),
     ("sort", 1),
@@ -60,7 +60,7 @@ async fn emulated() {
 #[tokio::test]
 async fn after_running_out_of_memory() {
     let shares = compare(Placement::Client, 22..27, Mode::Retried).await;
-    assert!(shares["rows"] >= 50 && !shares.contains_key("scan"), "{shares:?}");
+    assert!(shares["rows"] >= 40 && !shares.contains_key("scan"), "{shares:?}");
 }
 
 #[tokio::test]

@@ -60,6 +60,7 @@ fn a_nightly_job_needs_no_terminal_and_does_not_write_the_keyring() {
     };
 
     scratch.write("t.csv", "x\n1\n2\n");
+    run(&["load", "db", "t", "t.csv"]).succeeded();
     run(&["load", "db", "t", "t.csv", "--mode", "upsert", "--key", "x"]).succeeded();
     run(&["keys", "rotate", "db", "--column", "t.x"]).succeeded();
     run(&["compact", "db"]).succeeded();
