@@ -24,7 +24,10 @@ const RUNS: usize = 7;
 async fn main() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name);
-    let options = Options::new().passphrase("bench").keyring(path("keys")).state(path("pins"));
+    let options = Options::new()
+        .passphrase("only for made-up data")
+        .keyring(path("keys"))
+        .state(path("pins"));
     let database = Database::create(path("db"), &options).await.unwrap();
     let bench = Bench { database, folder: folder.path() };
     bench.keywords().await;

@@ -1,6 +1,6 @@
 //! Databases in S3, served by MinIO on loopback.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 
@@ -21,6 +21,9 @@ fn command(scratch: &Scratch, endpoint: SocketAddr, arguments: &[&str]) -> Comma
         ("AWS_REGION", "us-east-1"),
         ("AWS_ACCESS_KEY_ID", KEY),
         ("AWS_SECRET_ACCESS_KEY", SECRET),
+        ("AWS_CONFIG_FILE", "aws-config"),
+        ("AWS_SHARED_CREDENTIALS_FILE", "aws-credentials"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
         ("NO_PROXY", "127.0.0.1"),
     ]);
     command
@@ -95,6 +98,8 @@ fn a_bucket_serves_the_command_and_a_host_and_its_damage_is_caught() {
     let host = minio.command(&["host", DATABASE, "--listen", "127.0.0.1:0"]);
     let server = Server::of(&minio.scratch, host);
     let query = "SELECT sum(v * w) AS s FROM t WHERE k = 1";
+    let id = minio.run(&["pin", DATABASE]).succeeded().out[..32].to_owned();
+    minio.run(&["accept", &server.url, &id]).succeeded();
     for database in [DATABASE, &server.url] {
         assert_eq!(minio.sql(database, query).succeeded().out, "s\n11\n");
     }
@@ -147,6 +152,73 @@ fn writers_that_race_lose_no_commit() {
         }
     });
     assert_eq!(minio.sql(DATABASE, "SELECT sum(v) AS s FROM t").succeeded().out, "s\n32\n");
+}
+
+#[test]
+fn credentials_and_the_endpoint_can_come_from_a_profile() {
+    let minio = Minio::start();
+    let secrets = format!(r#"{{"Version":1,"AccessKeyId":"{KEY}","SecretAccessKey":"{SECRET}"}}"#);
+    minio.scratch.write("secrets", secrets);
+    let at = format!("region = us-east-1\nendpoint_url = http://{}", minio.address);
+    let config = format!(
+        "[profile stored]\n{at}\n[profile process]\n{at}\ncredential_process = cat secrets\n"
+    );
+    minio.scratch.write("aws-config", config);
+    let stored = format!("[stored]\naws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}\n");
+    minio.scratch.write("aws-credentials", stored);
+    for (profile, verb) in [("stored", "init"), ("process", "verify")] {
+        let mut command = minio.command(&[verb, DATABASE]);
+        for name in ["ENDPOINT_URL", "REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"] {
+            command.env_remove(format!("AWS_{name}"));
+        }
+        Ran::of(command.env("AWS_PROFILE", profile)).succeeded();
+    }
+}
+
+/// Passes one request on to `server`. `mishap` is given the first line of a put, and may give a status
+/// to answer with in the server's place, or an empty one to lose the server's reply.
+fn relay(mut client: TcpStream, server: SocketAddr, mishap: impl FnOnce(&str) -> Option<&str>) {
+    let mut reader = BufReader::new(&client);
+    let head =
+        Vec::from_iter((&mut reader).lines().map_while(Result::ok).take_while(|it| !it.is_empty()));
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    reader.read_exact(&mut body).unwrap();
+    let status = head.first().filter(|line| line.starts_with("PUT")).and_then(|line| mishap(line));
+    if let Some(status) = status.filter(|status| !status.is_empty()) {
+        let reply = format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n");
+        return client.write_all(reply.as_bytes()).unwrap();
+    }
+    let (mut server, mut reply) = (TcpStream::connect(server).unwrap(), Vec::new());
+    let head = format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n"));
+    server.write_all(&[head.into_bytes(), body].concat()).unwrap();
+    server.read_to_end(&mut reply).unwrap();
+    // A reply that is cut short fails in another way than one that never starts.
+    client.write_all(if status.is_some() { b"HTTP/1.1 2" } else { &reply }).unwrap();
+}
+
+#[test]
+fn a_put_is_sent_again_after_a_conflict_a_server_error_or_a_lost_reply() {
+    let minio = Minio::start();
+    for (prefix, status) in
+        ["409 Conflict", "500 Internal Error", "503 Slow Down", ""].into_iter().enumerate()
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, server) = (listener.local_addr().unwrap(), minio.address);
+        std::thread::spawn(move || {
+            let mut seen = std::collections::HashSet::new();
+            for client in listener.incoming().flatten() {
+                relay(client, server, |put| seen.insert(put.to_owned()).then_some(status));
+            }
+        });
+        let (scratch, database) = (Scratch::new(), format!("s3://bucket/{prefix}"));
+        let run = |arguments: &[&str]| Ran::of(&mut command(&scratch, address, arguments));
+        run(&["init", &database]).succeeded();
+        let script =
+            "CREATE TABLE t (v INT ENCRYPTED WITH DET); INSERT INTO t VALUES (7); SELECT v FROM t";
+        let ran = run(&["sql", &database, "--format", "csv", "-c", script]);
+        assert_eq!(ran.succeeded().out, "v\n7\n", "{status}");
+    }
 }
 
 /// Lists nothing, and takes every put.

@@ -5,7 +5,11 @@ use std::path::Path;
 use std::process::Command;
 
 use veilql::{Database, ErrorKind, Placement};
-use veilql_protocol::stage::Request;
+use veilql_cryptoboxes::handover::{OwnerKey, Recipient};
+use veilql_edp_runner::{Isolation, Keeper};
+use veilql_host::{LocalHost, Store};
+use veilql_protocol::Id;
+use veilql_protocol::stage::{Offer, Request, TrustedStage};
 
 use crate::support::{BINARY, IMAGE, Message, Ran, Scratch, TestHost, repository, rows};
 
@@ -46,6 +50,30 @@ async fn the_enclave_is_kept_between_queries_and_its_crash_fails_only_one() {
     host.behave();
     assert_eq!(rows(&database, "SELECT sum(x) FROM t").await, ["3"]);
     assert_eq!(started().len(), 2);
+}
+
+#[tokio::test]
+async fn an_enclave_runs_no_job_but_its_owners() {
+    let (scratch, [owner, stranger]) = (Scratch::new(), [(); 2].map(|()| OwnerKey::generate()));
+    let keeper = Keeper::new(BINARY.into(), IMAGE.clone(), 1, Isolation::Emulated).unwrap();
+    let (offer, enclave) = keeper.offer(owner.owner(), Id([1; 16])).await.unwrap();
+    let (next, _) = keeper.offer(owner.owner(), Id([1; 16])).await.unwrap();
+    assert_ne!(offer.public_key, next.public_key);
+
+    // The host has the offer, and can seal a job of its own to it.
+    let job_by = |key: OwnerKey| {
+        let (mut offer, nonce) = (Offer { owner: key.owner(), ..offer.clone() }, Id([1; 16]));
+        offer.report = Some([&[0; 320][..], &offer.binding(nonce)].concat());
+        let recipient = Recipient::danger_emulated(&offer, key, nonce, &[0; 32]);
+        recipient.unwrap().seal(b"no plan").unwrap()
+    };
+    let host = LocalHost::new(Store::folder(&scratch.path("")).unwrap(), None).unwrap();
+    let refusal = async |job: Vec<u8>| enclave.run(job.into(), host.port()).await.unwrap_err();
+    assert!(refusal(job_by(stranger)).await.message.contains("not signed by its owner"));
+    let own = job_by(owner);
+    let parsed = refusal(own.clone()).await.message;
+    assert!(parsed.contains("malformed"), "{parsed}");
+    assert!(refusal(own).await.message.contains("or has run"));
 }
 
 #[test]

@@ -120,8 +120,8 @@ async fn the_hosts_sort_is_checked_and_not_repeated() {
 #[tokio::test]
 async fn the_receipt_accounts_for_every_split() {
     let scratch = Scratch::new();
-    let database = scratch.create(Placement::Client).await;
-    rows(&database, "CREATE TABLE t (x INT, unread INT)").await;
+    let database =
+        scratch.create_with(10, "CREATE TABLE t (x INT, unread INT) CLUSTER BY (x)").await;
     for x in 0..20 {
         rows(&database, &format!("INSERT INTO t VALUES ({x}0, 0), ({x}1, 1)")).await;
     }
@@ -226,4 +226,14 @@ async fn the_host_skips_just_the_splits_that_cannot_match() {
         let counted = counted.ok().map(|output| cells(&output.batches)[0][0].parse().unwrap());
         assert_eq!(counted, count, "{rest}");
     }
+}
+
+#[tokio::test]
+async fn bytes_to_client_count_the_tokens_that_it_reads_from_a_folder() {
+    let scratch = Scratch::new();
+    let table = "CREATE TABLE t (k BIGINT ENCRYPTED WITH DET) AS SELECT * FROM range(20000)";
+    let database = scratch.create_with(20_000, table).await;
+    let receipt = database.sql("SELECT count(*) FROM t WHERE k = 7").await.unwrap().receipt;
+    let tokens = scratch.objects_of_kind("tokens")[0].metadata().unwrap().len();
+    assert!((tokens * 9 / 10..=tokens).contains(&receipt.bytes_to_client), "{receipt}: {tokens}");
 }

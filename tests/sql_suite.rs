@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
-use veilql::{Database, ErrorKind, Integrity, Placement};
+use veilql::{Database, ErrorKind, Placement};
 
 use crate::support::{Nodes, Scratch, Server, TestHost, cells, repository};
 
@@ -44,10 +44,8 @@ impl AsyncDB for Connection {
         let output = self.database.sql(sql).await.inspect_err(|error| {
             assert_ne!(error.kind(), ErrorKind::Internal, "{sql}: {error}");
         })?;
-        self.host_computed.fetch_add(
-            usize::from(output.receipt.integrity == Integrity::HostComputed),
-            Ordering::Relaxed,
-        );
+        self.host_computed
+            .fetch_add(usize::from(!output.receipt.host_operators.is_empty()), Ordering::Relaxed);
         let Some(schema) = output.schema else {
             return Ok(DBOutput::StatementComplete(output.rows_written.unwrap_or(0)));
         };

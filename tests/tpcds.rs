@@ -70,7 +70,7 @@ fn every_answer_is_right_on_a_cluster() {
         ["--cluster", nodes.address(), "--store", "db", "--setup", "sealed", "--no-strict"];
     let (report, contenders) = report(&scratch, &arguments);
     let is_right = |outcome: &Value| {
-        outcome["fault"].is_null() && outcome["receipt"]["integrity"] == "verified"
+        outcome["fault"].is_null() && outcome["receipt"]["integrity"] == "host-trusted"
     };
     let on_both = |outcome: &Value| {
         let executors = outcome["receipt"]["cluster"]["executors"].as_array().unwrap();

@@ -11,7 +11,7 @@ use veilql_cluster::Ballista;
 use veilql_cryptoboxes::attestation::{Appraiser, Policy};
 use veilql_protocol::cluster::{Admission, Cluster, Evidence, Executor, Stage};
 use veilql_protocol::host::HostPlan;
-use veilql_protocol::stage::Offer;
+use veilql_protocol::stage::{Offer, Owner};
 use veilql_protocol::{Fault, Id, lock};
 
 use crate::median;
@@ -56,7 +56,8 @@ pub async fn of_jobs(store: &Path, local: Options, emulated: Options, scheduler:
 pub fn of_a_quote() {
     let quote = sample();
     let policy = Policy::parse(policy_that_accepts(&quote).to_string().as_bytes()).unwrap();
-    let (appraiser, data) = (Appraiser::new(policy), quote.bytes[REPORT_DATA].try_into().unwrap());
+    let (appraiser, data) =
+        (Appraiser::new(policy.for_this_machine()), quote.bytes[REPORT_DATA].try_into().unwrap());
     let seconds = (0..101).map(|_| {
         let start = Instant::now();
         appraiser.appraise(&quote, &data, false, UNIX_EPOCH + THEN).unwrap();
@@ -89,8 +90,8 @@ impl Cluster for Watched {
         self.cluster.executors().await
     }
 
-    async fn offer(&self, executor: &Executor, nonce: Id) -> Result<Offer, Fault> {
-        self.cluster.offer(executor, nonce).await
+    async fn offer(&self, executor: &Executor, owner: Owner, nonce: Id) -> Result<Offer, Fault> {
+        self.cluster.offer(executor, owner, nonce).await
     }
 
     async fn admit(&self, executor: &Executor, job: Id, sealed: Bytes) -> Result<Admission, Fault> {

@@ -18,7 +18,10 @@ use veilql::{Database, Options, Placement};
 async fn main() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name);
-    let options = Options::new().passphrase("bench").keyring(path("keys")).state(path("pins"));
+    let options = Options::new()
+        .passphrase("only for made-up data")
+        .keyring(path("keys"))
+        .state(path("pins"));
     let local = Database::create(path("db"), &options).await.unwrap();
     let scheduler = Node::start(folder.path(), &["scheduler"]);
     let executor = ["executor", "db", "--enclave", "emulated", "--scheduler", &scheduler.address];

@@ -5,7 +5,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use veilql::{Database, Options, Placement};
 
 use crate::failure::Failure;
-use crate::terminal::say;
+use crate::terminal::{ask, say};
 use crate::upkeep;
 
 /// SQL over encrypted tables on machines that you do not trust
@@ -44,11 +44,13 @@ pub enum Command {
     Compact(upkeep::Compact),
     /// Delete old snapshots, and what dead writers left
     Vacuum(upkeep::Vacuum),
-    /// Rotate keys, and add or remove ways to open the keyring
+    /// Rotate keys, add or remove ways to open the keyring, and recover a lost one
     #[command(subcommand)]
     Keys(crate::keys::KeysCommand),
     /// Print the newest commit's pin, or compare another machine's
     Pin(upkeep::Pin),
+    /// Say which of your databases a new address holds
+    Accept(upkeep::Accept),
     /// Accept a backup that you have put back in the store
     Restore(upkeep::Restore),
     /// Serve a store to clients, and compute on its ciphertext. This side has no keys
@@ -65,7 +67,7 @@ pub enum Command {
     Tpcds(veilql_tpcds::Benchmark),
     /// Say whether this machine can run an SGX enclave, and what it lacks
     Doctor,
-    /// Work with an enclave image
+    /// Measure an enclave image, or accept an SGX machine
     #[command(subcommand)]
     Enclave(crate::enclave::EnclaveCommand),
     /// Print a script that lets your shell complete this command
@@ -86,6 +88,9 @@ pub struct Target {
     /// The authorities to trust for grpc+tls://, in PEM [default: VEILQL_TLS_CA, or the system's]
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
+    /// Send VEILQL_TOKEN over grpc:// beyond loopback, where others can read it
+    #[arg(long)]
+    danger_plain_token: bool,
 }
 
 #[derive(Args)]
@@ -95,6 +100,13 @@ pub struct Init {
     /// Rules for every client, such as 'no OPE, no PLAIN' or 'always strict'
     #[arg(long, value_name = "RULES", value_parser = policy)]
     pub policy: Option<String>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Consent {
+    /// At a terminal, do not ask before storing tokens that give a column away
+    #[arg(short, long)]
+    yes: bool,
 }
 
 /// A stage that may be on a host.
@@ -120,7 +132,7 @@ pub struct Stage {
     #[arg(long, value_name = "FILE")]
     enclave_image: Option<PathBuf>,
     /// The enclaves and platforms to accept, in JSON [default: VEILQL_SGX_POLICY, or this image on
-    /// a platform with no open advisory]
+    /// a patched platform that you have accepted]
     #[arg(long, value_name = "FILE")]
     sgx_policy: Option<PathBuf>,
 }
@@ -146,7 +158,12 @@ impl Target {
             options = options.state(state);
         }
         options = self.tls_ca.iter().fold(options, Options::tls_ca);
-        let is_given = std::env::var_os("VEILQL_PASSPHRASE").is_some()
+        if self.danger_plain_token {
+            options = options.danger_plain_token();
+        }
+        let is_given = ["VEILQL_PASSPHRASE", "VEILQL_RECOVERY_KEY"]
+            .iter()
+            .any(|it| std::env::var_os(it).is_some())
             || std::env::var_os("VEILQL_KEY_COMMAND").is_some_and(|command| !command.is_empty());
         if !is_given && io::stderr().is_terminal() {
             options = options.passphrase_from(move || prompt("Passphrase: ", confirm));
@@ -159,13 +176,25 @@ impl Target {
     }
 
     pub async fn open_with(&self, options: &Options) -> Result<Database, Failure> {
-        let database = Database::open(&self.database, options).await?;
-        if database.trusted_on_first_use() {
-            say!(
-                "warning: no pin for this database yet, so its present state is trusted; a rollback is caught from now on"
-            );
-        }
-        Ok(database)
+        Ok(announced(Database::open(&self.database, options).await?))
+    }
+}
+
+/// Says so if the database was opened with no pin.
+pub fn announced(database: Database) -> Database {
+    if database.trusted_on_first_use() {
+        say!(
+            "warning: no pin for this database yet, so its present state is trusted; a rollback is caught from now on"
+        );
+    }
+    database
+}
+
+impl Consent {
+    /// Shows the warnings of a write's attacks, and says whether it is to go on.
+    pub fn to_leaks(self, warnings: &[String]) -> bool {
+        warnings.iter().for_each(|warning| say!("{warning}"));
+        self.yes || ask("Send these tokens to the host?").unwrap_or(true)
     }
 }
 

@@ -108,7 +108,7 @@ impl Executor {
         let (address, slots) =
             (socket.local_addr()?, self.slots.map_or_else(cores, |it| Ok(it.get()))?);
         let enclave = self.enclave.keeper(self.enclave_image.as_deref(), slots, self.quote)?;
-        let host = LocalHost::new(open_store(&self.store)?, None).map_err(Failure::other)?;
+        let host = LocalHost::new(open_store(&self.store).await?, None).map_err(Failure::other)?;
         let options = ExecutorOptions {
             scheduler_host: self.scheduler.0,
             scheduler_port: self.scheduler.1,
@@ -119,7 +119,9 @@ impl Executor {
             allow_files: self.port.allow_files,
         };
         let ready = move || println!("{address}");
-        run_executor(socket, host, enclave, options, ready).await.map_err(Failure::other)
+        run_executor(socket, host, enclave, options, ready, stop_signal()?)
+            .await
+            .map_err(Failure::other)
     }
 }
 

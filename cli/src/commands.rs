@@ -1,24 +1,21 @@
 use std::io::{self, Write};
 
 use clap::CommandFactory;
-use veilql::{Database, Output};
+use veilql::{Database, Options, Output};
 
 use crate::arguments::{Arguments, Init, Target};
 use crate::failure::Failure;
 use crate::terminal::{counted, say};
 
 pub async fn init(Init { target, policy }: &Init) -> Result<(), Failure> {
-    let options = target.options(true);
-    let database = Database::create(&target.database, &options).await?;
-    if let Some(rules) = policy {
-        database.sql(&format!("ALTER DATABASE SET POLICY '{rules}'")).await?;
-    }
+    let options = policy.iter().fold(target.options(true), Options::policy);
+    Database::create(&target.database, &options).await?;
     say!("created a database at {}", target.database.display());
     say!(
         "its key is in {}: back that file up, since without it and the passphrase the data is lost",
         options.keyring_path()?.display()
     );
-    say!("`veilql keys add DB NAME --recovery` makes a key for when the passphrase is lost");
+    say!("`veilql keys add DB NAME --recovery` makes a key for when either is lost");
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use arrow::util::display::array_value_to_string;
+use veilql::command::random_token;
 use veilql::{Database, ErrorKind, Options};
 
 use crate::arguments::Stage;
@@ -29,7 +30,8 @@ pub async fn run(stage: &Stage) -> Result<(), Failure> {
     let scratch = tempfile::tempdir()?;
     let [store, keyring, state] =
         ["store", "keyring.json", "state.json"].map(|name| scratch.path().join(name));
-    let options = stage.apply(Options::new().passphrase("demo").keyring(keyring).state(state))?;
+    let options =
+        stage.apply(Options::new().passphrase(random_token()).keyring(keyring).state(state))?;
     let database = Database::create(&store, &options).await?;
     let (out, printer) = (&mut io::stdout(), Printer::default().whole());
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Subcommand;
-use veilql::Options;
+use veilql::{Database, Options};
 use veilql_edp_runner::{Aesm, Isolation, Pccs, measure, platform};
 
 use crate::failure::Failure;
@@ -16,6 +16,14 @@ pub enum EnclaveCommand {
     Measure {
         /// [default: VEILQL_ENCLAVE_IMAGE, or where edp-runner/build-enclave leaves it]
         image: Option<PathBuf>,
+    },
+    /// Let enclaves on an SGX machine have your keys. Have its operator confirm the PPID first
+    Accept {
+        /// The machine's id, as a refused quote gives it
+        ppid: String,
+        /// [default: VEILQL_STATE, or ~/.local/state/veilql/state.json]
+        #[arg(long, value_name = "FILE")]
+        state: Option<PathBuf>,
     },
     /// Run an image for a parent on standard input
     #[command(hide = true)]
@@ -36,6 +44,14 @@ impl EnclaveCommand {
                 let image = image.enclave_image_path()?;
                 let measurement = measure(&image).map_err(|error| Failure::file(&image, error))?;
                 Ok(writeln!(io::stdout(), "{}", hex::encode(measurement))?)
+            }
+            Self::Accept { ppid, state } => {
+                Database::accept_platform(
+                    &state.iter().fold(Options::new(), Options::state),
+                    &ppid,
+                )?;
+                say!("accepted platform {ppid}");
+                Ok(())
             }
             Self::Run { image, threads, hardware } => {
                 let isolation = if hardware { Isolation::Hardware } else { Isolation::Emulated };

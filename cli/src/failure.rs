@@ -17,6 +17,8 @@ pub enum Failure {
     /// With the lines that show where in a script it is, if that is known.
     Engine(veilql::Error, Option<String>),
     Other(String),
+    /// Other writers are in the way, and it is safe to try again.
+    Busy(String),
     /// Whoever read the rows has had enough of them.
     ClosedPipe,
 }
@@ -50,6 +52,10 @@ impl Failure {
             Self::Other(message) => {
                 say!("error: {message}");
                 return ExitCode::FAILURE;
+            }
+            Self::Busy(message) => {
+                say!("error: {message}");
+                return ExitCode::from(4);
             }
             // Later statements have not run, so this is no success; the shell's own status for it.
             Self::ClosedPipe => return ExitCode::from(141),

@@ -5,22 +5,23 @@ use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
 
 use clap::Args;
+use veilql::Database;
 use veilql::service::AuditLog;
-use veilql::{Database, Options};
 use veilql_gateway::{Callers, Gateway};
 
 use crate::arguments::{HostedStage, Target};
 use crate::failure::Failure;
-use crate::listening::{Listening, bytes, read};
+use crate::listening::{Listening, bytes, read, token_in};
+use crate::terminal::say;
 
 #[derive(Args)]
 pub struct Server {
     #[command(flatten)]
-    audit: Audit,
+    log: Log,
     #[command(flatten)]
     listening: Listening,
-    /// The clients' names, tokens and roles, in JSON [default: VEILQL_GATEWAY_TOKEN, which may do
-    /// anything]
+    /// The clients' names, tokens and roles, in JSON [default: VEILQL_GATEWAY_TOKEN, or a new
+    /// token that is shown; either may do anything]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[command(flatten)]
@@ -31,6 +32,15 @@ pub struct Server {
 
 #[derive(Args)]
 pub struct Audit {
+    #[command(flatten)]
+    log: Log,
+    /// Let a gateway start a new log, in the place of one that you have moved away
+    #[arg(long)]
+    start_new: bool,
+}
+
+#[derive(Args)]
+struct Log {
     #[command(flatten)]
     target: Target,
     /// The sealed record of who read what [default: audit-ID.log, beside the rollback pins]
@@ -69,32 +79,26 @@ impl Server {
             return Callers::parse(&read(file)?)
                 .map_err(|why| Failure::other(format!("{}: {why}", file.display())));
         }
-        let token = std::env::var_os("VEILQL_GATEWAY_TOKEN");
-        Callers::owner(token.as_ref().map(|token| token.to_string_lossy()).as_deref())
-            .map_err(Failure::other)
+        Callers::owner(&token_in("VEILQL_GATEWAY_TOKEN")).map_err(Failure::other)
     }
 
     async fn gateway(&self, callers: Callers) -> Result<Gateway, Failure> {
         let host_token = std::env::var("VEILQL_TOKEN").unwrap_or_default();
-        match callers.tokens() {
-            Some(tokens) if tokens.position(host_token.trim().as_bytes()).is_ok() => {
-                return Err(Failure::other(
-                    "a client's token is VEILQL_TOKEN, which the host knows: it could read everything",
-                ));
-            }
-            Some(_) => {}
-            None => tracing::warn!("there is no token: whoever can connect can read everything"),
+        if callers.tokens().position(host_token.trim().as_bytes()).is_ok() {
+            return Err(Failure::other(
+                "a client's token is VEILQL_TOKEN, which the host knows: it could read everything",
+            ));
         }
         let limits = &self.limits;
         let result_bytes = bytes(limits.max_result_mib);
-        let options = self.stage.apply(self.audit.target.options(false))?;
+        let options = self.stage.apply(self.log.target.options(false))?;
         let options = options.limits(veilql::service::Limits {
             memory_bytes: bytes(limits.max_memory_mib),
             result_bytes,
             depth: limits.max_plan_depth.get().into(),
         });
-        let database = self.audit.target.open_with(&options).await?;
-        let log = AuditLog::open(&database, &self.audit.path(&database, &options)?)?;
+        let database = self.log.target.open_with(&options).await?;
+        let log = AuditLog::open(&database, &self.log.path(&database))?;
         let limits = veilql_gateway::Limits {
             message_bytes: bytes(limits.max_message_mib),
             concurrency: limits.max_queries.get().into(),
@@ -106,20 +110,27 @@ impl Server {
 
 impl Audit {
     pub async fn run(&self) -> Result<(), Failure> {
-        let options = self.target.options(false);
-        let database = self.target.open_with(&options).await?;
-        let mut out = io::stdout().lock();
-        AuditLog::read(&database, &self.path(&database, &options)?, |entry| {
-            Ok(writeln!(out, "{}", serde_json::to_string(&entry).map_err(Failure::other)?)?)
-        })
-    }
-
-    fn path(&self, database: &Database, options: &Options) -> Result<PathBuf, Failure> {
-        match &self.audit_log {
-            Some(path) => Ok(path.clone()),
-            None => {
-                Ok(options.state_path()?.with_file_name(format!("audit-{}.log", database.id())))
-            }
+        let database = self.log.target.open().await?;
+        let (path, mut out) = (self.log.path(&database), io::stdout().lock());
+        if self.start_new {
+            AuditLog::start_new(&database, &path)?;
+            say!("the next gateway starts a new log at {}", path.display());
+            return Ok(());
         }
+        let has_head = AuditLog::read(&database, &path, |entry| -> Result<(), Failure> {
+            Ok(writeln!(out, "{}", serde_json::to_string(&entry).map_err(Failure::other)?)?)
+        })?;
+        if !has_head {
+            say!(
+                "warning: the state file has no head of this log, so a lost tail, or entries made with a retired key, would go unnoticed"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Log {
+    fn path(&self, database: &Database) -> PathBuf {
+        self.audit_log.clone().unwrap_or_else(|| AuditLog::usual_path(database))
     }
 }

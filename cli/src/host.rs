@@ -12,7 +12,7 @@ use veilql_host::{LocalHost, Store};
 use veilql_remote::{Service, Tokens};
 
 use crate::failure::Failure;
-use crate::listening::{Listening, bytes, read};
+use crate::listening::{Listening, bytes, read, token_in};
 
 #[derive(Args)]
 pub struct Server {
@@ -20,7 +20,8 @@ pub struct Server {
     store: PathBuf,
     #[command(flatten)]
     listening: Listening,
-    /// The tokens that clients may use, one to a line [default: VEILQL_TOKEN]
+    /// The tokens that clients may use, one to a line [default: VEILQL_TOKEN, or a new one, which
+    /// is shown]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// An enclave for clients to send jobs to [default: none]
@@ -63,19 +64,18 @@ struct Limits {
 
 impl Server {
     pub fn run(&self) -> Result<(), Failure> {
-        self.listening.run(self.tokens()?, async { Ok(self.service()?.endpoint()) })
+        self.listening.run(self.tokens()?, async { Ok(self.service().await?.endpoint()) })
     }
 
-    fn tokens(&self) -> Result<Option<Tokens>, Failure> {
-        let tokens = match &self.token_file {
-            Some(file) => Some(read(file)?),
-            None => std::env::var_os("VEILQL_TOKEN").map(|token| token.into_encoded_bytes()),
+    fn tokens(&self) -> Result<Tokens, Failure> {
+        let text = match &self.token_file {
+            Some(file) => String::from_utf8_lossy(&read(file)?).into_owned(),
+            None => token_in("VEILQL_TOKEN"),
         };
-        let tokens = tokens.map(|text| Tokens::parse(&String::from_utf8_lossy(&text)));
-        tokens.transpose().map_err(Failure::other)
+        Tokens::parse(&text).map_err(Failure::other)
     }
 
-    fn service(&self) -> Result<Service, Failure> {
+    async fn service(&self) -> Result<Service, Failure> {
         let threads = cores()?;
         let operators = veilql_host::Limits {
             memory_bytes: bytes(self.limits.max_memory_mib),
@@ -90,8 +90,8 @@ impl Server {
             .enclave
             .map(|it| it.keeper(self.enclave_image.as_deref(), threads, self.quote))
             .transpose()?;
-        let host =
-            LocalHost::new(open_store(&self.store)?, Some(operators)).map_err(Failure::other)?;
+        let host = LocalHost::new(open_store(&self.store).await?, Some(operators))
+            .map_err(Failure::other)?;
         Ok(Service::new(Arc::new(host), enclave, calls))
     }
 }
@@ -121,9 +121,9 @@ pub fn cores() -> Result<u32, Failure> {
     Ok(std::thread::available_parallelism()?.get().try_into().unwrap_or(u32::MAX))
 }
 
-pub fn open_store(store: &Path) -> Result<Store, Failure> {
+pub async fn open_store(store: &Path) -> Result<Store, Failure> {
     let opened = match store.to_string_lossy() {
-        url if url.starts_with("s3://") => Store::bucket(&url),
+        url if url.starts_with("s3://") => Store::bucket(&url).await,
         url if url.contains("://") => {
             return Err(Failure::other("a host's store is a folder or an s3:// address"));
         }

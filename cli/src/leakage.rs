@@ -34,8 +34,11 @@ pub struct Advise {
     #[arg(short, long, value_name = "FILE")]
     queries: PathBuf,
     /// Give no column a protection under which more of its rows than this are recovered
-    #[arg(long, value_name = "PERCENT", default_value = "100", value_parser = clap::value_parser!(u8).range(0..=100))]
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = clap::value_parser!(u8).range(0..=100))]
     max_recovered: u8,
+    /// Also propose what does not make the queries faster on this machine, as for a distant host
+    #[arg(long)]
+    untimed: bool,
     /// Keep to these rules, such as 'no OPE'
     #[arg(long, value_name = "RULES", value_parser = policy)]
     policy: Option<String>,
@@ -77,6 +80,7 @@ impl Advise {
             queries: read_script(&self.queries)?,
             policy: self.policy.clone(),
             most_recovered: f64::from(self.max_recovered) / 100.0,
+            is_timed: !self.untimed,
         };
         let advice = advise(request).await?;
         advice.notices.iter().for_each(|notice| say!("{notice}"));
@@ -90,7 +94,7 @@ impl Advise {
         let exposed: Vec<_> = exposed.map(|it| format!("{}.{}", it.table, it.column)).collect();
         if !exposed.is_empty() {
             say!(
-                "warning: this schema gives away {}; --max-recovered 49 leaves that work to the trusted stage",
+                "warning: this schema gives away {}; a lower --max-recovered leaves that work to the trusted stage",
                 exposed.join(", ")
             );
         }

@@ -10,9 +10,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+use veilql::command::random_token;
 use veilql_remote::{Access, Guarded, Listener, TlsIdentity, Tokens, serve};
 
 use crate::failure::Failure;
+use crate::terminal::say;
 
 /// Planning recurses over the plan. This is address space only: pages are used as they are touched.
 const STACK_BYTES: usize = 256 << 20;
@@ -28,7 +30,7 @@ pub struct Listening {
     /// Its private key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Listen beyond loopback without both TLS and a token
+    /// Listen beyond loopback without TLS
     #[arg(long)]
     danger_unprotected: bool,
     /// How long calls under way may take to finish after SIGTERM
@@ -40,7 +42,7 @@ impl Listening {
     /// Binds, then makes the service, and serves it until a signal.
     pub fn run<S: Guarded>(
         &self,
-        tokens: Option<Tokens>,
+        tokens: Tokens,
         service: impl Future<Output = Result<S, Failure>>,
     ) -> Result<(), Failure> {
         run_server(async {
@@ -55,7 +57,7 @@ impl Listening {
         serve(listener, service, |url| println!("{url}"), stop, grace).await.map_err(Failure::other)
     }
 
-    fn access(&self, tokens: Option<Tokens>) -> Result<Access, Failure> {
+    fn access(&self, tokens: Tokens) -> Result<Access, Failure> {
         let tls = match (&self.tls_cert, &self.tls_key) {
             (Some(certificate), Some(key)) => {
                 Some(TlsIdentity { certificate: read(certificate)?, key: read(key)? })
@@ -64,6 +66,16 @@ impl Listening {
         };
         Ok(Access { tls, tokens, danger_unprotected: self.danger_unprotected })
     }
+}
+
+/// The token in `variable`, or else a new one, which is shown.
+pub fn token_in(variable: &str) -> String {
+    let given = std::env::var_os(variable).map(|token| token.to_string_lossy().into_owned());
+    given.unwrap_or_else(|| {
+        let token = random_token();
+        say!("no token is set, so this run takes a new one: {variable}={token}");
+        token
+    })
 }
 
 /// Runs `server` with a log on standard error.

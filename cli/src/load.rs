@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use veilql::command::{Progress, STANDARD_INPUT, check_reading};
 use veilql::{LoadMode, LoadOptions, RejectLimit};
 
-use crate::arguments::Target;
+use crate::arguments::{Consent, Target};
 use crate::commands::report;
 use crate::failure::Failure;
 use crate::terminal::say;
@@ -24,6 +24,9 @@ pub struct Load {
     /// Protections for a new table, as 'id=det(person),age=ope,note=keywords'; other columns are sealed
     #[arg(long, value_name = "COLUMN=PROTECTION,...", value_delimiter = ',', value_parser = protection)]
     protect: Vec<(String, String)>,
+    /// Columns of a new table by whose statistics queries may skip rows, as the host can see
+    #[arg(long, value_name = "COLUMN,...", value_delimiter = ',')]
+    cluster_by: Vec<String>,
     /// What becomes of the rows that the table has
     #[arg(long, value_enum, default_value = "append")]
     mode: Mode,
@@ -44,6 +47,8 @@ pub struct Load {
     /// Fail if more rows are bad: a number, or a share such as 5%. For a replace the default is 1%
     #[arg(long, value_name = "LIMIT", requires = "rejects")]
     max_rejects: Option<RejectLimit>,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     reading: Reading,
 }
@@ -115,12 +120,16 @@ impl Reading {
 impl Load {
     pub async fn run(&self) -> Result<(), Failure> {
         let files: Vec<_> = self.files.iter().cloned().map(input_path).collect();
-        let (database, progress) = (self.target.open().await?, Progress::default());
-        let (options, start) = (self.options().progress(progress.clone()), Instant::now());
-
         // It shows only on a terminal.
         let style = ProgressStyle::with_template("{spinner} {bar:24} {percent:>3}%  {wide_msg}");
         let bar = ProgressBar::new(1).with_style(style.map_err(Failure::other)?);
+        let (consent, paused) = (self.consent, bar.clone());
+        let confirm = move |warnings: &[String]| paused.suspend(|| consent.to_leaks(warnings));
+        let database =
+            self.target.open_with(&self.target.options(false).confirm_leaks(confirm)).await?;
+
+        let progress = Progress::default();
+        let (options, start) = (self.options().progress(progress.clone()), Instant::now());
         let outcome = tokio::select! {
             outcome = database.load(&self.table, &files, &options) => outcome,
             never = show(&progress, &bar, start) => match never {},
@@ -140,6 +149,7 @@ impl Load {
             Mode::Upsert => LoadMode::Upsert,
         });
         options = self.key.iter().fold(options, LoadOptions::key);
+        options = self.cluster_by.iter().map(|it| it.trim()).fold(options, LoadOptions::cluster_by);
         options = self.batch_id.iter().fold(options, LoadOptions::batch_id);
         options = self.rejects.iter().fold(options, LoadOptions::rejects);
         options = self.max_rejects.into_iter().fold(options, LoadOptions::max_rejects);

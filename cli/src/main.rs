@@ -49,6 +49,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Vacuum(vacuum) => block_on(vacuum.run()),
         Command::Keys(keys) => block_on(keys.run()),
         Command::Pin(pin) => block_on(pin.run()),
+        Command::Accept(accept) => block_on(accept.run()),
         Command::Restore(restore) => block_on(restore.run()),
         Command::Host(server) => server.run(),
         #[cfg(feature = "cluster")]

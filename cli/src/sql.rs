@@ -10,7 +10,7 @@ use clap::Args;
 use veilql::Database;
 use veilql::command::{Word, check_output, sql_with, words};
 
-use crate::arguments::{HostedStage, Target};
+use crate::arguments::{Consent, HostedStage, Target};
 use crate::commands::report;
 use crate::failure::Failure;
 use crate::load::input_path;
@@ -36,6 +36,8 @@ pub struct Sql {
     /// Write each statement's receipt here, as a line of JSON
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     stage: HostedStage,
 }
@@ -66,8 +68,9 @@ impl Sql {
             _ if io::stdin().is_terminal() => None,
             _ => Some(read_script("-".as_ref())?),
         };
-        let database =
-            self.target.open_with(&self.stage.apply(self.target.options(false))?).await?;
+        let (options, consent) = (self.stage.apply(self.target.options(false))?, self.consent);
+        let options = options.confirm_leaks(move |warnings| consent.to_leaks(warnings));
+        let database = self.target.open_with(&options).await?;
         let create = |path: &PathBuf| {
             check_output(&database, path)?;
             File::create(path).map_err(|error| Failure::file(path, error))

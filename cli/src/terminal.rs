@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use console::style;
+use console::{Term, style};
 
 /// A line on standard error. `eprintln!` would panic on a closed pipe.
 macro_rules! say {
@@ -23,6 +23,15 @@ pub fn say_line(line: &str) {
         _ => return drop(writeln!(io::stderr(), "{line}")),
     };
     drop(writeln!(io::stderr(), "{}:{rest}", label.for_stderr()));
+}
+
+/// A question whose answer is yes or no. `None` if there is no terminal to ask at.
+pub fn ask(question: &str) -> Option<bool> {
+    let terminal = Some(Term::stderr()).filter(Term::is_term)?;
+    // Read key by key, so that Ctrl-C ends it too.
+    let asked = terminal.write_str(&format!("{question} [y/N] "));
+    let answer = asked.and_then(|()| terminal.read_line_initial_text("")).unwrap_or_default();
+    Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 /// With an escape in the place of each character that moves the cursor or reorders text, but for

@@ -1,4 +1,4 @@
-//! `veilql history`, `compact`, `vacuum`, `pin` and `restore`.
+//! `veilql history`, `compact`, `vacuum`, `pin`, `accept` and `restore`.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -53,9 +53,17 @@ pub struct Pin {
     /// What `veilql pin` printed on another machine: check that both were shown one history
     #[arg(long, value_name = "PIN")]
     compare: Option<String>,
-    /// Take that pin in place of this machine's own: on a new machine, or after a restore elsewhere
+    /// Start from that pin, and not from whatever the host shows: on a new machine, or after a restore elsewhere
     #[arg(long, value_name = "PIN", conflicts_with = "compare")]
     trust: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Accept {
+    #[command(flatten)]
+    target: Target,
+    /// The database that you expect there. Its pin starts with this
+    id: String,
 }
 
 #[derive(Args)]
@@ -101,8 +109,8 @@ impl Compact {
 
 impl Vacuum {
     pub async fn run(&self) -> Result<(), Failure> {
-        let options =
-            VacuumOptions::new().retain(if self.now { Duration::ZERO } else { self.retain });
+        let retain = if self.now { Duration::ZERO } else { self.retain };
+        let options = VacuumOptions::new().retain(retain);
         let options = if self.evict_writers { options.evict_writers() } else { options };
         let done = self.target.open().await?.vacuum(&options).await?;
         say!(
@@ -111,12 +119,25 @@ impl Vacuum {
             done.bytes,
             done.oldest_snapshot
         );
-        if done.writers > 0 {
-            say!(
-                "warning: writers that may be at work: {}; what they need was kept. If they have died, wait 10 minutes or give --evict-writers",
-                done.writers
-            );
+        if done.writers == 0 {
+            return Ok(());
         }
+        let kept = format!(
+            "writers that may be at work: {}; what they need was kept. If they have died, wait 10 minutes or give --evict-writers",
+            done.writers
+        );
+        if retain.is_zero() {
+            return Err(Failure::Busy(format!("not all was erased: {kept}")));
+        }
+        say!("warning: {kept}");
+        Ok(())
+    }
+}
+
+impl Accept {
+    pub async fn run(&self) -> Result<(), Failure> {
+        Database::accept(&self.target.database, &self.target.options(false), &self.id).await?;
+        say!("from now on, only that database opens at {}", self.target.database.display());
         Ok(())
     }
 }

@@ -20,8 +20,10 @@ use serde_bytes::ByteBuf;
 use tonic::{Code, Request, Response, Status, Streaming};
 use veilql_protocol::cluster::Admission;
 use veilql_protocol::encoding::{from_cbor, to_cbor};
+use veilql_protocol::stage::Owner;
 use veilql_protocol::{Fault, FaultKind, Id, PROTOCOL_VERSION};
 
+use crate::job_ids::check_fetch;
 use crate::session::MESSAGE_BYTES;
 
 const PREFIX: &str = "veilql.";
@@ -31,6 +33,7 @@ pub(crate) enum Call {
     /// Of a scheduler.
     Executors,
     Offer {
+        owner: Owner,
         nonce: Id,
     },
     /// The job lasts as long as the call, so it ends if the client goes.
@@ -103,6 +106,7 @@ impl<A: Answers> FlightService for Actions<A> {
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
         let Some(version) = request.get_ref().r#type.strip_prefix(PREFIX) else {
+            check_fetch(&request.get_ref().body)?;
             return self.shuffle()?.do_action(request).await;
         };
         if version.parse() != Ok(PROTOCOL_VERSION) {
@@ -121,6 +125,7 @@ impl<A: Answers> FlightService for Actions<A> {
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        check_fetch(&request.get_ref().ticket)?;
         self.shuffle()?.do_get(request).await
     }
 

@@ -20,7 +20,7 @@ use veilql_host::estimated_rows;
 use veilql_protocol::cluster::{Admission, Cluster, Delivery, Evidence, Executor, Origin, Stage};
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::host::HostPlan;
-use veilql_protocol::stage::Offer;
+use veilql_protocol::stage::{Offer, Owner};
 use veilql_protocol::{Fault, FaultKind, Id, lock};
 
 use crate::actions::{Call, fault_of};
@@ -34,6 +34,7 @@ use crate::windows_exec::WindowsExec;
 type Plan = Arc<dyn ExecutionPlan>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(2);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Ballista {
@@ -73,6 +74,19 @@ impl Ballista {
             let Fault { kind, message } = fault_of(&status);
             Fault::new(kind, format!("the cluster's node at {address}: {message}"))
         })
+    }
+
+    /// Ballista does a lost executor's work again, but can also leave the job waiting for ever.
+    async fn lost_executor(&self) -> Result<Executor, Fault> {
+        let first = self.executors().await?;
+        loop {
+            tokio::time::sleep(ROLL_CALL_INTERVAL).await;
+            let now = self.executors().await?;
+            let is_gone = |it: &&Executor| now.iter().all(|other| other.address != it.address);
+            if let Some(lost) = first.iter().find(is_gone) {
+                return Ok(lost.clone());
+            }
+        }
     }
 
     async fn evidence(&self, job: Id, stages: &[Stage], plan: &HostPlan) -> Result<Evidence> {
@@ -117,8 +131,8 @@ impl Cluster for Ballista {
         from_cbor(&self.call(&self.scheduler, Call::Executors).await?.0)
     }
 
-    async fn offer(&self, executor: &Executor, nonce: Id) -> Result<Offer, Fault> {
-        from_cbor(&self.call(&executor.address, Call::Offer { nonce }).await?.0)
+    async fn offer(&self, executor: &Executor, owner: Owner, nonce: Id) -> Result<Offer, Fault> {
+        from_cbor(&self.call(&executor.address, Call::Offer { owner, nonce }).await?.0)
     }
 
     async fn admit(&self, executor: &Executor, job: Id, sealed: Bytes) -> Result<Admission, Fault> {
@@ -133,7 +147,12 @@ impl Cluster for Ballista {
     }
 
     async fn run(&self, job: Id, stages: &[Stage], plan: &HostPlan) -> Result<Evidence, Fault> {
-        self.evidence(job, stages, plan).await.map_err(|error| classified(&error))
+        tokio::select! {
+            evidence = self.evidence(job, stages, plan) => evidence.map_err(|it| classified(&it)),
+            Ok(lost) = self.lost_executor() => {
+                Err(Fault::unavailable(format!("the executor at {} was lost", lost.address)))
+            }
+        }
     }
 }
 

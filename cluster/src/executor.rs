@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ballista_core::error::BallistaError;
 use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_core::utils::{create_grpc_server, default_config_producer};
 use ballista_executor::ArrowFlightServerProvider;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use ballista_executor::executor_server::TERMINATING;
 use ballista_executor::flight_service::BallistaFlightService;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
@@ -26,10 +27,12 @@ use veilql_protocol::{Fault, Id, lock};
 
 use crate::actions::{Actions, Answers, Call};
 use crate::codec::Codec;
+use crate::job_ids::CheckedEngine;
 use crate::resident::Resident;
 use crate::session::{MESSAGE_BYTES, node_state, restrict};
 
 const HEARTBEAT_SECONDS: u64 = 1;
+const REJOIN_PAUSE: Duration = Duration::from_secs(1);
 /// A client that does not answer for this long has gone, and its jobs end.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -72,9 +75,12 @@ impl Answers for Node {
     async fn answer(self: Arc<Self>, call: Call) -> Result<(Vec<u8>, Option<Admission>), Fault> {
         match call {
             Call::Executors => Err(Fault::unavailable("it is an executor, and not the scheduler")),
-            Call::Offer { nonce } => Ok((to_cbor(&self.enclave.offer(nonce).await?.0)?, None)),
+            Call::Offer { owner, nonce } => {
+                Ok((to_cbor(&self.enclave.offer(owner, nonce).await?.0)?, None))
+            }
             Call::Admit { job, sealed } => {
-                let (enclave, sealed) = (self.enclave.enclave()?, sealed.into_vec().into());
+                let (enclave, sealed) =
+                    (self.enclave.enclave_for(&sealed)?, sealed.into_vec().into());
                 let resident = Arc::new(Resident::admit(enclave, sealed, self.host.port()).await?);
                 let mut jobs = lock(&self.jobs);
                 jobs.retain(|_, job| job.strong_count() > 0);
@@ -85,24 +91,34 @@ impl Answers for Node {
     }
 }
 
-/// Calls `ready` once the scheduler knows of it, and serves until SIGINT or SIGTERM.
+/// Calls `ready` once the scheduler knows of it, and serves until `stop`, which must complete at
+/// SIGINT or SIGTERM: Ballista waits for those too.
 pub async fn run_executor(
     socket: TcpListener,
     host: LocalHost,
     enclave: Keeper,
     options: ExecutorOptions,
     ready: impl Fn() + Send + Sync + 'static,
+    stop: impl Future<Output = ()>,
 ) -> Result<(), Fault> {
     let address = socket.local_addr().map_err(Fault::unavailable)?;
     // An image that cannot be loaded should stop the executor before it is given work.
-    enclave.offer(Id([0; 16])).await?;
+    enclave.check().await?;
     let node = Arc::new(Node { host, enclave, jobs: Mutex::default() });
     let scratch = tempfile::tempdir_in(&options.scratch)
         .map_err(|error| Fault::unavailable(format!("{}: {error}", options.scratch.display())))?;
     let (folder, allow_files) = (scratch.path().to_owned(), options.allow_files);
     let functions = node_state(default_config_producer(), allow_files).map_err(Fault::internal)?;
 
-    let config = ExecutorProcessConfig {
+    let has_joined = Arc::new(AtomicBool::new(false));
+    let joined = has_joined.clone();
+    let on_joining = move || match joined.swap(true, Ordering::Relaxed) {
+        false => ready(),
+        true => tracing::info!("joined the scheduler again"),
+    };
+    let socket = socket.into_std().map_err(Fault::unavailable)?;
+
+    let config = Arc::new(ExecutorProcessConfig {
         bind_host: crate::host_of(address),
         external_host: Some(options.advertised_host.unwrap_or_else(|| crate::host_of(address))),
         port: address.port(),
@@ -116,7 +132,8 @@ pub async fn run_executor(
         grpc_max_encoding_message_size: MESSAGE_BYTES,
         override_physical_codec: Some(Arc::new(Codec::default())),
         override_function_registry: Some(Arc::new(BallistaFunctionRegistry::from(&functions))),
-        override_arrow_flight_service: Some(flight_service(socket, node.clone(), ready)),
+        override_arrow_flight_service: Some(flight_service(socket, node.clone(), on_joining)),
+        override_execution_engine: Some(Arc::new(CheckedEngine)),
         override_config_producer: Some(Arc::new(move || {
             default_config_producer().with_extension(node.clone())
         })),
@@ -125,8 +142,22 @@ pub async fn run_executor(
             restrict(&runtime, allow_files).map(|()| runtime)
         })),
         ..ExecutorProcessConfig::default()
-    };
-    start_executor_process(Arc::new(config)).await.map_err(Fault::unavailable)
+    });
+    // After five heartbeats with no answer Ballista ends, and reports success.
+    let mut stop = std::pin::pin!(stop);
+    loop {
+        let ended = start_executor_process(config.clone()).await;
+        if !has_joined.load(Ordering::Relaxed) {
+            return ended.map_err(Fault::unavailable);
+        }
+        if tokio::time::timeout(REJOIN_PAUSE, &mut stop).await.is_ok() {
+            return Ok(());
+        }
+        if ended.is_ok() {
+            tracing::warn!("lost the scheduler, and waiting for it");
+        }
+        TERMINATING.store(false, Ordering::Release);
+    }
 }
 
 /// Ballista binds this port itself, and must be told its number.
@@ -137,19 +168,18 @@ fn task_port(address: SocketAddr) -> Result<u16, Fault> {
         .port())
 }
 
-/// Ballista starts this once, after it has registered.
+/// Ballista starts this each time that it has registered.
 fn flight_service(
-    socket: TcpListener,
+    socket: std::net::TcpListener,
     node: Arc<Node>,
-    ready: impl Fn() + Send + Sync + 'static,
+    on_joining: impl Fn() + Send + Sync + 'static,
 ) -> Arc<ArrowFlightServerProvider> {
-    let socket = Mutex::new(Some(socket));
     Arc::new(move |folder, _, mut shutdown, config| {
         let service = Actions::server(node.clone(), Some(BallistaFlightService::new(folder)));
-        let socket = lock(&socket).take();
-        ready();
+        let socket = socket.try_clone().and_then(TcpListener::from_std);
+        on_joining();
         tokio::spawn(async move {
-            let socket = socket.ok_or_else(|| BallistaError::Internal("started twice".into()))?;
+            let socket = socket?;
             let server = create_grpc_server(&config)
                 .http2_keepalive_interval(Some(PING_INTERVAL))
                 .http2_keepalive_timeout(Some(PING_INTERVAL))

@@ -12,6 +12,7 @@ mod codec;
 mod executor;
 mod frames;
 mod host_plan;
+mod job_ids;
 mod resident;
 mod scheduler;
 mod session;

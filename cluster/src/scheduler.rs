@@ -80,6 +80,9 @@ impl Answers for Directory {
             let address = format!("{}:{}", known.host, known.port);
             executors.push(Executor { address, slots: known.specification.vcores });
         }
+        // One that has joined again is listed under its old id too, until that times out.
+        executors.sort_by(|a, b| a.address.cmp(&b.address));
+        executors.dedup_by(|a, b| a.address == b.address);
         Ok((to_cbor(&executors)?, None))
     }
 }

@@ -13,7 +13,17 @@ use veilql_protocol::{Fault, FaultKind};
 
 /// Load value injection. The image's hardening answers it, and no policy waives it.
 const LVI_ADVISORY: &str = "INTEL-SA-00334";
-const DEBUG_ATTRIBUTE: u8 = 0b10;
+/// Stale data in MMIO and in the xAPIC. The standard library answers both, by the way in which it
+/// copies to and from the host's memory.
+const MITIGATED_ADVISORIES: [&str; 2] = ["INTEL-SA-00615", "INTEL-SA-00657"];
+/// An enclave's attributes are 64 flags and then XFRM, the registers that it may use.
+const DEBUG: u128 = 0b10;
+/// INIT and MODE64BIT; x87, SSE and AVX.
+const ATTRIBUTES: u128 = 0b101 | 0b111 << 64;
+/// A loader may add these registers, which the image leaves alone.
+const AVX_512: u128 = 0b1110_0000 << 64;
+/// As in Intel's own appraisal. Where one of them matters, the TCB status says so.
+const USUAL_CONFIGURATIONS: [&str; 3] = ["smt", "dynamic_platform", "cached_keys"];
 
 /// Which enclaves and platforms a client accepts. `docs/sgx.md` describes each field.
 #[derive(Deserialize)]
@@ -27,6 +37,9 @@ pub struct Policy {
     advisories: Vec<String>,
     configurations: Vec<String>,
     min_tcb_evaluation: u32,
+    /// The platforms that pass if the policy lists none. `None` for any.
+    #[serde(skip)]
+    accepted: Option<Vec<String>>,
 }
 
 /// A null, as from a script that found no value, must not lift a restriction.
@@ -59,8 +72,9 @@ impl Default for Policy {
             platforms: None,
             tcb_statuses: vec![TcbStatus::UpToDate, TcbStatus::SWHardeningNeeded],
             advisories: Vec::new(),
-            configurations: Vec::new(),
+            configurations: USUAL_CONFIGURATIONS.map(str::to_owned).into(),
             min_tcb_evaluation: 0,
+            accepted: Some(Vec::new()),
         }
     }
 }
@@ -83,11 +97,32 @@ impl Policy {
         Self { measurements: Some(vec![Hex(measurement)]), ..self }
     }
 
+    /// With the PPIDs, in hexadecimal, of the platforms that the user has accepted.
+    pub fn with_accepted(self, platforms: Vec<String>) -> Self {
+        Self { accepted: Some(platforms), ..self }
+    }
+
+    /// For an enclave on the client's own machine, which is trusted.
+    pub fn for_this_machine(self) -> Self {
+        Self { accepted: None, ..self }
+    }
+
+    /// A genuine processor in an attacker's laboratory passes every other check.
+    fn check_identity(&self, ppid: &[u8]) -> Result<(), Fault> {
+        let name = hex::encode(ppid);
+        match (&self.platforms, &self.accepted) {
+            (Some(listed), _) if listed.iter().all(|id| ppid != id.0) => {
+                Err(unlisted("the platform is", &[name], "platforms"))
+            }
+            (None, Some(accepted)) if !accepted.contains(&name) => Err(refusal(format!(
+                "you have not accepted its platform; if the machine's operator confirms this PPID, run `veilql enclave accept {name}`"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn check_platform(&self, claims: &QuoteClaims, lvi_hardened: bool) -> Result<(), Fault> {
         let (tcb, pck) = (&claims.tcb, &claims.platform.pck);
-        if self.platforms.as_ref().is_some_and(|all| all.iter().all(|id| pck.ppid != id.0)) {
-            return Err(unlisted("the platform is", &[hex::encode(&pck.ppid)], "platforms"));
-        }
         if tcb.eval_data_number < self.min_tcb_evaluation {
             return Err(refusal(format!(
                 "the collateral is of TCB evaluation {}, and the policy asks for {} or later",
@@ -106,7 +141,8 @@ impl Policy {
                 "the platform is open to load value injection ({LVI_ADVISORY}), and the image is not hardened: build it with --lvi"
             )));
         }
-        let open = |id: &&String| *id != LVI_ADVISORY && !self.advisories.contains(id);
+        let is_answered = |id: &str| id == LVI_ADVISORY || MITIGATED_ADVISORIES.contains(&id);
+        let open = |id: &&String| !is_answered(id) && !self.advisories.contains(id);
         let advisories: Vec<_> = tcb.advisory_ids.iter().filter(open).cloned().collect();
         if !advisories.is_empty() {
             return Err(unlisted("the platform is subject to", &advisories, "advisories"));
@@ -124,7 +160,7 @@ impl Policy {
         if !configurations.is_empty() {
             return Err(unlisted("the platform has", &configurations, "configurations"));
         }
-        Ok(())
+        self.check_identity(&pck.ppid)
     }
 }
 
@@ -171,8 +207,17 @@ impl Appraiser {
     ) -> Result<Attested, Fault> {
         let claims = self.authenticate(quote, now)?;
         let enclave = claims.report.as_sgx().ok_or_else(|| refusal("it is not of an enclave"))?;
-        if enclave.attributes[0] & DEBUG_ATTRIBUTE != 0 {
+        // The measurement does not cover these.
+        let (attributes, miscselect) =
+            (u128::from_le_bytes(enclave.attributes), enclave.misc_select);
+        if attributes & DEBUG != 0 {
             return Err(refusal("the enclave is in debug mode, in which the host can read it"));
+        }
+        if attributes & !AVX_512 != ATTRIBUTES || miscselect != 0 {
+            return Err(refusal(format!(
+                "the enclave was loaded with other settings than its own: attributes {}, MISCSELECT {miscselect:#x}",
+                hex::encode(enclave.attributes)
+            )));
         }
         if !self.policy.measurements.iter().flatten().any(|known| known.0 == enclave.mr_enclave) {
             return Err(refusal(format!(

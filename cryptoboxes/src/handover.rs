@@ -1,82 +1,108 @@
 //! Hands a job, with its keys, to a trusted stage: VC3's key exchange, over HPKE (RFC 9180) with
 //! X25519, HKDF-SHA-256 and ChaCha20-Poly1305.
 //!
-//! Sealing a job takes a [`Recipient`], and each way to get one states why that stage may have
-//! keys.
+//! A stage is locked to one [`Owner`] for its whole life, and opens only jobs that this owner has
+//! signed with Ed25519 (RFC 8032). Sealing a job takes a [`Recipient`], and each way to get one states
+//! why that stage may have keys.
+//!
+//! A sealed job is the owner's key, the offered key, HPKE's encapsulated key, the ciphertext, and a
+//! signature of the hash of all those.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
+use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as X25519;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
-use veilql_protocol::stage::Offer;
-use veilql_protocol::{Fault, Id, PROTOCOL_VERSION, lock};
+use veilql_protocol::stage::{Offer, Owner};
+use veilql_protocol::{Digest, Fault, Id, PROTOCOL_VERSION, lock};
 use zeroize::Zeroizing;
 
-use crate::aead::{pad, unpadded_length};
-use crate::random_id;
+use crate::MasterKey;
+use crate::aead::{Secret, pad, unpadded_length};
 
 const INFO: &[u8] = b"VeilQL 1 job";
+const KEY_BYTES: usize = 32;
 /// Beyond this many unanswered offers the oldest lapses.
 const MAX_OPEN_OFFERS: usize = 4096;
 /// Where an SGX `REPORT` keeps MRENCLAVE and REPORTDATA.
 const MEASUREMENT: std::ops::Range<usize> = 64..96;
 const REPORT_DATA: std::ops::Range<usize> = 320..384;
 
-/// The trusted stage's half. Its private key never leaves its memory.
+/// Signs jobs, and nothing else.
+#[derive(Clone)]
+pub struct OwnerKey(SigningKey);
+
+impl OwnerKey {
+    /// For a stage in this process, which no other client shares.
+    pub fn generate() -> Self {
+        Self(SigningKey::from_bytes(&Secret::generate().0))
+    }
+
+    /// All of a database's clients have this one, so they share an enclave until the next rotation.
+    pub fn of(master: &MasterKey) -> Self {
+        Self(SigningKey::from_bytes(&master.secret.derive("jobs", &[&master.database.0]).0))
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner(self.0.verifying_key().to_bytes())
+    }
+}
+
+/// The trusted stage's half. Its private keys never leave its memory.
 pub struct Inbox {
-    private_key: <X25519 as Kem>::PrivateKey,
-    public_key: [u8; 32],
-    challenges: Mutex<VecDeque<Id>>,
+    owner: Owner,
+    /// The key pair of each open offer.
+    offers: Mutex<VecDeque<([u8; KEY_BYTES], <X25519 as Kem>::PrivateKey)>>,
 }
 
 impl Inbox {
-    pub fn generate() -> Self {
-        let (private_key, public_key) = X25519::gen_keypair();
-        Self { private_key, public_key: public_key.to_bytes().into(), challenges: Mutex::default() }
+    pub fn locked_to(owner: Owner) -> Self {
+        Self { owner, offers: Mutex::default() }
     }
 
     pub fn offer(&self) -> Offer {
-        let challenge = random_id();
-        let mut challenges = lock(&self.challenges);
-        if challenges.len() == MAX_OPEN_OFFERS {
-            challenges.pop_front();
+        let (private_key, public_key) = X25519::gen_keypair();
+        let public_key = public_key.to_bytes().into();
+        let mut offers = lock(&self.offers);
+        if offers.len() == MAX_OPEN_OFFERS {
+            offers.pop_front();
         }
-        challenges.push_back(challenge);
+        offers.push_back((public_key, private_key));
         Offer {
             version: PROTOCOL_VERSION,
-            public_key: self.public_key,
-            challenge,
+            owner: self.owner,
+            public_key,
             lvi_hardened: false,
             report: None,
             quote: None,
         }
     }
 
-    /// Opens a job, and uses up its challenge.
+    /// Opens a job, and forgets the key that it was sealed to.
     pub fn open(&self, sealed: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault> {
-        let altered = || Fault::integrity("the job was altered on its way to the trusted stage");
-        let (challenge, sealed) = sealed.split_first_chunk::<16>().ok_or_else(altered)?;
-        let (encapsulated, ciphertext) = sealed.split_at_checked(32).ok_or_else(altered)?;
-        {
-            let mut challenges = lock(&self.challenges);
-            let position = challenges.iter().position(|open| open.0 == *challenge);
-            position.and_then(|position| challenges.remove(position)).ok_or_else(|| {
+        let altered = || Fault::integrity("the job was altered, or is not signed by its owner");
+        let signed = self.signed_part(sealed).ok_or_else(altered)?;
+        let (keys, ciphertext) = signed.split_at_checked(3 * KEY_BYTES).ok_or_else(altered)?;
+        let (offered, encapsulated) = keys[KEY_BYTES..].split_at(KEY_BYTES);
+        let (_, private_key) = {
+            let mut offers = lock(&self.offers);
+            let position = offers.iter().position(|(open, _)| open == offered);
+            position.and_then(|position| offers.remove(position)).ok_or_else(|| {
                 Fault::integrity(
                     "the trusted stage refused a job that it did not invite, or has run",
                 )
-            })?;
-        }
-        let encapsulated = Deserializable::from_bytes(encapsulated).map_err(|_| altered())?;
+            })?
+        };
         let mut job = hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
             &OpModeR::Base,
-            &self.private_key,
-            &encapsulated,
+            &private_key,
+            &Deserializable::from_bytes(encapsulated).map_err(|_| altered())?,
             INFO,
             ciphertext,
-            challenge,
+            &self.owner.0,
         )
         .map(Zeroizing::new)
         .map_err(|_| altered())?;
@@ -84,37 +110,53 @@ impl Inbox {
         job.truncate(length);
         Ok(job)
     }
+
+    fn signed_part<'a>(&self, sealed: &'a [u8]) -> Option<&'a [u8]> {
+        let (signed, signature) = sealed.split_last_chunk()?;
+        let key = VerifyingKey::from_bytes(&self.owner.0).ok()?;
+        let verdict = key.verify_strict(&Digest::of(signed).0, &Signature::from_bytes(signature));
+        verdict.is_ok().then_some(signed)
+    }
 }
 
 /// A stage that may be given one job's keys.
-pub struct Recipient(Offer);
+pub struct Recipient {
+    public_key: [u8; KEY_BYTES],
+    signer: OwnerKey,
+}
 
 impl Recipient {
     /// A stage in this process, which could read the keys anyway.
-    pub fn in_process(inbox: &Inbox) -> Self {
-        Self(inbox.offer())
+    pub fn in_process(inbox: &Inbox, signer: OwnerKey) -> Result<Self, Fault> {
+        Self::of(&inbox.offer(), signer)
     }
 
     /// An enclave whose quote, made for `nonce`, `appraiser` accepts at the time `now`.
     #[cfg(feature = "attestation")]
     pub fn attested(
-        offer: Offer,
+        offer: &Offer,
+        signer: OwnerKey,
         nonce: Id,
         appraiser: &crate::attestation::Appraiser,
         now: std::time::SystemTime,
     ) -> Result<(Self, crate::attestation::Attested), Fault> {
-        check_version(&offer)?;
+        let recipient = Self::of(offer, signer)?;
         let quote = offer.quote.as_ref().ok_or_else(|| {
             Fault::integrity("the host gave no SGX quote: its enclave is not on SGX hardware")
         })?;
         let attested = appraiser.appraise(quote, &offer.binding(nonce), offer.lvi_hardened, now)?;
-        Ok((Self(offer), attested))
+        Ok((recipient, attested))
     }
 
     /// An emulated enclave. Its report has no signature, so **anyone can forge this offer**: the
     /// checks only catch a wrong image or a stale offer from an honest runner.
-    pub fn danger_emulated(offer: Offer, nonce: Id, measurement: &[u8; 32]) -> Result<Self, Fault> {
-        check_version(&offer)?;
+    pub fn danger_emulated(
+        offer: &Offer,
+        signer: OwnerKey,
+        nonce: Id,
+        measurement: &[u8; 32],
+    ) -> Result<Self, Fault> {
+        let recipient = Self::of(offer, signer)?;
         let field = |range| offer.report.as_ref().and_then(|report| report.get(range));
         if field(MEASUREMENT) != Some(measurement) {
             return Err(Fault::integrity("the enclave is not the expected image"));
@@ -122,22 +164,33 @@ impl Recipient {
         if field(REPORT_DATA) != Some(&offer.binding(nonce)) {
             return Err(Fault::integrity("the enclave's report is not for this key and request"));
         }
-        Ok(Self(offer))
+        Ok(recipient)
+    }
+
+    fn of(offer: &Offer, signer: OwnerKey) -> Result<Self, Fault> {
+        check_version(offer)?;
+        if offer.owner != signer.owner() {
+            return Err(Fault::integrity("the enclave is locked to another owner"));
+        }
+        Ok(Self { public_key: offer.public_key, signer })
     }
 
     pub fn seal(self, job: &[u8]) -> Result<Vec<u8>, Fault> {
-        let Offer { public_key, challenge, .. } = self.0;
+        let Owner(owner) = self.signer.owner();
         let unusable = |_| Fault::integrity("the trusted stage offered an unusable key");
         let (encapsulated, ciphertext) =
             hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, X25519>(
                 &OpModeS::Base,
-                &Deserializable::from_bytes(&public_key).map_err(unusable)?,
+                &Deserializable::from_bytes(&self.public_key).map_err(unusable)?,
                 INFO,
                 &Zeroizing::new(pad(job)),
-                &challenge.0,
+                &owner,
             )
             .map_err(unusable)?;
-        Ok([&challenge.0[..], &encapsulated.to_bytes(), &ciphertext].concat())
+        let mut sealed =
+            [&owner[..], &self.public_key, &encapsulated.to_bytes(), &ciphertext].concat();
+        sealed.extend(self.signer.0.sign(&Digest::of(&sealed).0).to_bytes());
+        Ok(sealed)
     }
 }
 
@@ -154,38 +207,61 @@ fn check_version(offer: &Offer) -> Result<(), Fault> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::random_id;
 
     #[test]
     fn a_job_opens_once_and_only_where_it_was_invited() {
-        let inbox = Inbox::generate();
-        let sealed = Recipient::in_process(&inbox).seal(b"job").unwrap();
-        assert!(Inbox::generate().open(&sealed).is_err());
+        let key = OwnerKey::generate();
+        let inbox = Inbox::locked_to(key.owner());
+        assert_ne!(inbox.offer().public_key, inbox.offer().public_key);
+        let sealed = Recipient::in_process(&inbox, key.clone()).unwrap().seal(b"job").unwrap();
+        let elsewhere = Inbox::locked_to(key.owner()).open(&sealed);
+        assert!(elsewhere.unwrap_err().message.contains("did not invite"));
         assert_eq!(**inbox.open(&sealed).unwrap(), *b"job");
         assert!(inbox.open(&sealed).unwrap_err().message.contains("has run"));
-
-        let mut rebound = sealed;
-        rebound[..16].copy_from_slice(&inbox.offer().challenge.0);
-        assert!(inbox.open(&rebound).unwrap_err().message.contains("altered"));
     }
 
     #[test]
-    fn an_emulated_offer_must_match_image_nonce_key_and_version() {
-        let (nonce, measurement) = (random_id(), [9; 32]);
-        let mut offer = Inbox::generate().offer();
-        let mut report = vec![0; 432];
-        report[MEASUREMENT].copy_from_slice(&measurement);
-        report[REPORT_DATA].copy_from_slice(&offer.binding(nonce));
-        offer.report = Some(report);
+    fn a_strangers_job_is_refused_and_does_not_use_up_the_offer() {
+        let key = OwnerKey::generate();
+        let inbox = Inbox::locked_to(key.owner());
+        let Offer { public_key, .. } = inbox.offer();
+        let sealed_by = |signer| Recipient { public_key, signer }.seal(b"job").unwrap();
+        let (strangers, own) = (sealed_by(OwnerKey::generate()), sealed_by(key));
+        let (unsigned, signature) = own.split_at(own.len() - 64);
+        let relabelled = [&own[..KEY_BYTES], &strangers[KEY_BYTES..]].concat();
+        let resigned = [&relabelled[..unsigned.len()], signature].concat();
+        for job in [&strangers[..], unsigned, &relabelled, &resigned] {
+            assert!(inbox.open(job).unwrap_err().message.contains("not signed by its owner"));
+        }
+        assert!(inbox.open(&own).is_ok());
+    }
+
+    #[test]
+    fn an_emulated_offer_must_match_image_nonce_keys_and_version() {
+        let (key, nonce, measurement) = (OwnerKey::generate(), random_id(), [9; 32]);
+        let reported = |owner| {
+            let (offer, mut report) = (Inbox::locked_to(owner).offer(), vec![0; 432]);
+            report[MEASUREMENT].copy_from_slice(&measurement);
+            report[REPORT_DATA].copy_from_slice(&offer.binding(nonce));
+            Offer { report: Some(report), ..offer }
+        };
         let refusal = |offer: &Offer, nonce, measurement| {
-            let recipient = Recipient::danger_emulated(offer.clone(), nonce, measurement);
+            let recipient = Recipient::danger_emulated(offer, key.clone(), nonce, measurement);
             recipient.err().map(|fault| fault.message).unwrap_or_default()
         };
 
+        let (offer, foreign) = (reported(key.owner()), reported(OwnerKey::generate().owner()));
         assert_eq!(refusal(&offer, nonce, &measurement), "");
         assert!(refusal(&offer, nonce, &[8; 32]).contains("expected image"));
         assert!(refusal(&offer, random_id(), &measurement).contains("not for this key"));
-        let rekeyed = Offer { public_key: [1; 32], ..offer.clone() };
-        assert!(refusal(&rekeyed, nonce, &measurement).contains("not for this key"));
+        assert!(refusal(&foreign, nonce, &measurement).contains("another owner"));
+        for altered in [
+            Offer { public_key: [1; 32], ..offer.clone() },
+            Offer { owner: key.owner(), ..foreign },
+        ] {
+            assert!(refusal(&altered, nonce, &measurement).contains("not for this key"));
+        }
         assert!(refusal(&Offer { version: 0, ..offer }, nonce, &measurement).contains("rebuild"));
     }
 }

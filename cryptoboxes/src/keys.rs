@@ -1,7 +1,8 @@
 //! The key hierarchy.
 //!
 //! ```text
-//! SlotKey --wraps--> MasterKey --seals--> manifests, audit log entries, shell history
+//! SlotKey --wraps--> MasterKey --seals--> manifests, shell history
+//!                        |-----derives--> LogKey, OwnerKey, the keyring's tag
 //!                        |------wraps---> ColumnKey --derives--> FrameKey, IndexKey, Ore (for each split)
 //!                        '------wraps---> TokenKey  --derives--> the DET or OPE key
 //! ```
@@ -11,6 +12,7 @@
 use std::collections::BTreeMap;
 
 use serde_bytes::ByteBuf;
+use subtle::ConstantTimeEq;
 use veilql_protocol::manifest::{Column, Encoding, Manifest};
 use veilql_protocol::{Digest, Fault, Id};
 
@@ -21,6 +23,7 @@ use crate::{Cryptobox, FrameAddress, FrameKey, Ore, cryptobox};
 const COLUMN_KEY: &str = "column key";
 const HISTORY: &str = "shell history";
 const LOG_ENTRY: &str = "audit log entry";
+const LOG_KEY: &str = "audit log key";
 const TOKEN_KEY: &str = "token key";
 
 pub fn random_id() -> Id {
@@ -41,6 +44,9 @@ pub struct ColumnKey {
 
 /// Makes the tokens of one column or domain. It never leaves the client.
 pub struct TokenKey(pub(crate) Secret);
+
+/// Seals audit log entries. It opens nothing else, so it can be kept when its master key is forgotten.
+pub struct LogKey(Secret);
 
 impl MasterKey {
     pub fn generate(database: Id) -> Self {
@@ -63,16 +69,33 @@ impl MasterKey {
     }
 
     pub fn open_manifest(&self, header: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
-        self.open_padded("manifest", header, sealed)
+        open_padded(&self.secret, "manifest", header, sealed)
     }
 
-    /// `previous` is the digest of the line before, which fixes the entry's place in its log.
-    pub fn seal_log_entry(&self, previous: Digest, entry: &[u8]) -> Vec<u8> {
-        self.secret.seal_once(LOG_ENTRY, &previous.0, &pad(entry))
+    /// A message authentication code of a keyring's entry.
+    pub fn tag(&self, entry: &[u8]) -> [u8; 32] {
+        self.secret.derive("keyring entry", &[&self.database.0, entry]).0
     }
 
-    pub fn open_log_entry(&self, previous: Digest, sealed: &[u8]) -> Option<Vec<u8>> {
-        self.open_padded(LOG_ENTRY, &previous.0, sealed)
+    pub fn has_tagged(&self, entry: &[u8], tag: &[u8]) -> bool {
+        self.tag(entry)[..].ct_eq(tag).into()
+    }
+
+    pub fn log_key(&self) -> LogKey {
+        LogKey(self.secret.derive(LOG_KEY, &[]))
+    }
+
+    /// An audit log of format 1 is sealed under the master key itself.
+    pub fn format_1_log_key(&self) -> LogKey {
+        LogKey(self.secret.clone())
+    }
+
+    pub fn wrap_log_key(&self, key: &LogKey) -> Vec<u8> {
+        self.secret.seal_once(LOG_KEY, &[], &key.0.0)
+    }
+
+    pub fn unwrap_log_key(&self, wrapped: &[u8]) -> Option<LogKey> {
+        Secret::from_slice(&self.secret.open_once(LOG_KEY, &[], wrapped)?).map(LogKey)
     }
 
     pub fn seal_history(&self, history: &[u8]) -> Vec<u8> {
@@ -80,7 +103,7 @@ impl MasterKey {
     }
 
     pub fn open_history(&self, sealed: &[u8]) -> Option<Vec<u8>> {
-        self.open_padded(HISTORY, &[], sealed)
+        open_padded(&self.secret, HISTORY, &[], sealed)
     }
 
     /// Adds a fresh [`ColumnKey`] to `keys`, wrapped.
@@ -119,16 +142,27 @@ impl MasterKey {
         Keys { master: self, wrapped }
     }
 
-    fn open_padded(&self, purpose: &str, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
-        let padded = self.secret.open_once(purpose, context, sealed)?;
-        Some(padded[..unpadded_length(&padded)?].to_vec())
-    }
-
     fn add(&self, purpose: &str, keys: &mut BTreeMap<Id, ByteBuf>) -> Id {
         let id = random_id();
         keys.insert(id, self.secret.seal_once(purpose, &id.0, &Secret::generate().0).into());
         id
     }
+}
+
+impl LogKey {
+    /// `previous` is the digest of the line before, which fixes the entry's place in its log.
+    pub fn seal(&self, previous: Digest, entry: &[u8]) -> Vec<u8> {
+        self.0.seal_once(LOG_ENTRY, &previous.0, &pad(entry))
+    }
+
+    pub fn open(&self, previous: Digest, sealed: &[u8]) -> Option<Vec<u8>> {
+        open_padded(&self.0, LOG_ENTRY, &previous.0, sealed)
+    }
+}
+
+fn open_padded(key: &Secret, purpose: &str, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+    let padded = key.open_once(purpose, context, sealed)?;
+    Some(padded[..unpadded_length(&padded)?].to_vec())
 }
 
 /// The keys that one manifest lists.

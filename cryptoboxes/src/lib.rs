@@ -34,10 +34,10 @@ use veilql_protocol::{Fault, Id};
 
 pub use det::Det;
 pub use frames::{FrameAddress, FrameKey};
-pub use keys::{ColumnKey, Keys, MasterKey, TokenKey, random_id};
+pub use keys::{ColumnKey, Keys, LogKey, MasterKey, TokenKey, random_id};
 pub use ope::Ope;
 pub use ore::Ore;
-pub use slot::{SlotKey, Stretching};
+pub use slot::{SlotKey, Stretching, Tagging, seal_for_recovery};
 pub use spool::SpoolKey;
 
 #[cfg(all(

@@ -12,9 +12,9 @@ use veilql_protocol::Id;
 use zeroize::Zeroizing;
 
 use crate::MasterKey;
-use crate::aead::{Secret, random};
+use crate::aead::{Secret, pad, random, unpadded_length};
 
-const INFO: &[u8] = b"VeilQL 1 slot";
+const RECOVERY: &[u8] = b"VeilQL 2 recovery";
 const ENCAPSULATED_BYTES: usize = 32;
 /// A damaged keyring must not exhaust the machine.
 const MAX_MEMORY_KIB: u32 = 4 << 20;
@@ -33,6 +33,24 @@ impl Stretching {
     /// RFC 9106's second recommended setting.
     pub fn generate() -> Self {
         Self { memory_kib: 64 << 10, passes: 3, lanes: 4, salt: random::<16>().to_vec() }
+    }
+}
+
+/// Whether a keyring's entry must have tags. Its wrapped keys say so, in HPKE's `info`, since anything
+/// else that said so could be taken out with the tags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tagging {
+    /// Format 1.
+    Optional,
+    Required,
+}
+
+impl Tagging {
+    fn info(self) -> &'static [u8] {
+        match self {
+            Self::Optional => b"VeilQL 1 slot",
+            Self::Required => b"VeilQL 2 slot",
+        }
     }
 }
 
@@ -71,35 +89,63 @@ impl SlotKey {
     }
 
     /// Gives the key only if it is the one that `commitment` names.
-    pub fn open(&self, wrapped: &[u8], database: Id, commitment: &[u8; 32]) -> Option<MasterKey> {
-        let (encapsulated, ciphertext) = wrapped.split_at_checked(ENCAPSULATED_BYTES)?;
-        let bytes = hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
+    pub fn open(
+        &self,
+        wrapped: &[u8],
+        database: Id,
+        commitment: &[u8; 32],
+    ) -> Option<(MasterKey, Tagging)> {
+        let (bytes, tagging) =
+            [Tagging::Required, Tagging::Optional].into_iter().find_map(|tagging| {
+                Some((self.open_as(tagging.info(), database, wrapped)?, tagging))
+            })?;
+        let master = MasterKey { secret: Secret::from_slice(&bytes)?, database };
+        bool::from(master.commitment()[..].ct_eq(commitment)).then_some((master, tagging))
+    }
+
+    /// Undoes [`seal_for_recovery`].
+    pub fn recover(&self, database: Id, sealed: &[u8]) -> Option<Vec<u8>> {
+        let padded = self.open_as(RECOVERY, database, sealed)?;
+        Some(padded[..unpadded_length(&padded)?].to_vec())
+    }
+
+    fn open_as(&self, info: &[u8], database: Id, sealed: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+        let (encapsulated, ciphertext) = sealed.split_at_checked(ENCAPSULATED_BYTES)?;
+        let opened = hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
             &OpModeR::Base,
             &self.private_key,
             &Deserializable::from_bytes(encapsulated).ok()?,
-            INFO,
+            info,
             ciphertext,
             &database.0,
         );
-        let master =
-            MasterKey { secret: Secret::from_slice(&Zeroizing::new(bytes.ok()?))?, database };
-        bool::from(master.commitment()[..].ct_eq(commitment)).then_some(master)
+        opened.ok().map(Zeroizing::new)
     }
 }
 
 impl MasterKey {
     /// `None` if that is no usable public key.
     pub fn wrap_for_slot(&self, public_key: &[u8; 32]) -> Option<Vec<u8>> {
-        let sealed = hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, X25519>(
-            &OpModeS::Base,
-            &Deserializable::from_bytes(public_key).ok()?,
-            INFO,
-            &self.secret.0,
-            &self.database.0,
-        );
-        let (encapsulated, ciphertext) = sealed.ok()?;
-        Some([&encapsulated.to_bytes()[..], &ciphertext].concat())
+        seal_to(public_key, Tagging::Required.info(), self.database, &self.secret.0)
     }
+}
+
+/// A keyring's entry, for the store. Only a slot whose secret is random may be given, since the host
+/// could otherwise try passphrases on it.
+pub fn seal_for_recovery(public_key: &[u8; 32], database: Id, entry: &[u8]) -> Option<Vec<u8>> {
+    seal_to(public_key, RECOVERY, database, &pad(entry))
+}
+
+fn seal_to(public_key: &[u8; 32], info: &[u8], database: Id, message: &[u8]) -> Option<Vec<u8>> {
+    let sealed = hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, X25519>(
+        &OpModeS::Base,
+        &Deserializable::from_bytes(public_key).ok()?,
+        info,
+        message,
+        &database.0,
+    );
+    let (encapsulated, ciphertext) = sealed.ok()?;
+    Some([&encapsulated.to_bytes()[..], &ciphertext].concat())
 }
 
 #[cfg(test)]
@@ -116,7 +162,10 @@ mod tests {
         let wrapped = master.wrap_for_slot(&key(b"right").public_key()).unwrap();
 
         let right = key(b"right");
-        assert_eq!(right.open(&wrapped, database, &commitment).unwrap().secret.0, master.secret.0);
+        assert_eq!(
+            right.open(&wrapped, database, &commitment).unwrap().0.secret.0,
+            master.secret.0
+        );
         assert!(key(b"wrong").open(&wrapped, database, &commitment).is_none());
         assert!(right.open(&wrapped, random_id(), &commitment).is_none());
         assert!(right.open(&wrapped, database, &[0; 32]).is_none());

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 use socket2::SockRef;
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::link::{EnclaveCall, HostCall, Link};
-use veilql_protocol::stage::{HostPort, Offer, TrustedStage};
+use veilql_protocol::stage::{HostPort, Offer, Owner, TrustedStage};
 use veilql_protocol::{Fault, Id, lock};
 
 use crate::Isolation;
@@ -41,8 +41,9 @@ pub(crate) struct Launch {
     pub isolation: Isolation,
 }
 
-/// An enclave in a child process. It serves any number of jobs, and ends when dropped.
+/// An enclave in a child process. It serves any number of its owner's jobs, and ends when dropped.
 pub struct Enclave {
+    pub(crate) owner: Owner,
     child: Mutex<Child>,
     link: Arc<Link<EnclaveCall>>,
     jobs: Jobs,
@@ -54,13 +55,15 @@ impl Enclave {
     /// Must be called inside a Tokio runtime, which then serves the enclave's requests.
     pub(crate) fn start(
         Launch { runner, image, threads, isolation }: &Launch,
+        owner: Owner,
     ) -> Result<Self, Fault> {
         let start = || {
             let (ours, theirs) = UnixStream::pair()?;
             for socket in [&ours, &theirs] {
                 SockRef::from(socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
             }
-            let writer = ours.try_clone()?;
+            let mut writer = ours.try_clone()?;
+            writer.write_all(&owner.0)?;
             let child = Command::new(runner)
                 .args(["enclave", "run", "--threads", &threads.to_string()])
                 .args((*isolation == Isolation::Hardware).then_some("--hardware"))
@@ -88,6 +91,7 @@ impl Enclave {
         })?;
 
         let enclave = Self {
+            owner,
             child: Mutex::new(child),
             link: Link::new(writer),
             jobs: Jobs::default(),

@@ -1,4 +1,5 @@
-//! Fetches a quote's collateral from a PCCS, which is a cache of Intel's certification service.
+//! Fetches a quote's collateral from a PCCS, which is a cache of Intel's certification service, or
+//! from that service itself.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -14,6 +15,10 @@ use tokio::sync::Mutex;
 use veilql_protocol::{Fault, with_causes};
 
 const API: &str = "/sgx/certification/v4";
+const INTEL_SERVICE: &str = "https://api.trustedservices.intel.com";
+/// Where Intel's root certificate says that its revocation list is. Only a PCCS serves it in the API.
+const INTEL_ROOT_CRL: &str = "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der";
+const ROOT_CRL: &str = "rootcacrl";
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Collateral lasts a month, but a revocation should be seen soon.
 const KEPT_FOR: Duration = Duration::from_secs(600);
@@ -43,7 +48,9 @@ impl Pccs {
         })
     }
 
+    /// Fetches the collateral that is the same for every platform.
     pub async fn check(&self) -> Result<String, Fault> {
+        self.get(ROOT_CRL).await?;
         self.get("qe/identity").await?.signed().map(|_| format!("the PCCS at {}", self.base))
     }
 
@@ -68,7 +75,7 @@ impl Pccs {
     }
 
     async fn fetch(&self, family: &str, issuer: &str) -> Result<QuoteCollateralV3, Fault> {
-        let root_crl = self.get("rootcacrl").await?;
+        let root_crl = self.get(ROOT_CRL).await?;
         let pck_crl = self.get(&format!("pckcrl?ca={issuer}&encoding=der")).await?;
         let tcb = self.get(&format!("tcb?fmspc={family}")).await?;
         let identity = self.get("qe/identity").await?;
@@ -90,13 +97,20 @@ impl Pccs {
 
     async fn get(&self, resource: &str) -> Result<Reply, Fault> {
         let reply = async {
-            let sent = self.http.get(format!("{}{API}/{resource}", self.base)).send().await?;
+            let sent = self.http.get(address(&self.base, resource)).send().await?;
             let response = sent.error_for_status()?;
             Ok(Reply { headers: response.headers().clone(), body: response.bytes().await? })
         };
         reply.await.map_err(|error: reqwest::Error| {
             Fault::unavailable(format!("cannot use the PCCS: {}", with_causes(&error)))
         })
+    }
+}
+
+fn address(base: &str, resource: &str) -> String {
+    match (base, resource) {
+        (INTEL_SERVICE, ROOT_CRL) => INTEL_ROOT_CRL.to_owned(),
+        _ => format!("{base}{API}/{resource}"),
     }
 }
 
@@ -134,4 +148,17 @@ impl Reply {
 
 fn malformed() -> Fault {
     Fault::unavailable("the server at VEILQL_PCCS does not answer as a PCCS does")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_intels_own_service_has_the_roots_list_elsewhere() {
+        let cache = "https://pccs.example";
+        assert_eq!(address(cache, ROOT_CRL), "https://pccs.example/sgx/certification/v4/rootcacrl");
+        assert!(address(INTEL_SERVICE, ROOT_CRL).ends_with("/IntelSGXRootCA.der"));
+        assert!(address(INTEL_SERVICE, "qe/identity").starts_with(INTEL_SERVICE));
+    }
 }

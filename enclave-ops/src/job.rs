@@ -1,6 +1,6 @@
 //! What the client seals to the trusted stage. It carries keys, so it is not in `veilql-protocol`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -50,8 +50,10 @@ pub struct Settings {
     pub memory_bytes: u64,
     /// The largest result, as Arrow IPC.
     pub output_bytes: u64,
-    /// Whether statistics may skip reads, which shows the host more of the predicates.
+    /// Whether statistics are used at all.
     pub pruning: bool,
+    /// A split with fewer rows is always read: to skip it would save little, and single out its rows.
+    pub small_split_rows: usize,
     /// Trades time for memory: one partition, joins that can spill, and small batches that share
     /// no buffers.
     pub frugal: bool,
@@ -122,6 +124,8 @@ pub struct SealedSplit {
     pub footer: KeyedExtent,
     pub columns: BTreeMap<u32, (KeyedExtent, ColumnStatistics)>,
     pub indexes: BTreeMap<u32, KeyedIndex>,
+    /// The columns whose statistics may decide which of its bytes are read, as the host can see.
+    pub prunable: BTreeSet<u32>,
 }
 
 #[derive(Serialize, Deserialize)]

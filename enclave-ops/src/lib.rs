@@ -2,7 +2,7 @@
 //! operators, and seals the result with an account of its work.
 //!
 //! The same [`Stage`] runs in the client's process and, through `src/enclave/`, inside SGX. It
-//! keeps nothing from one job to the next but its key pair.
+//! keeps nothing from one job to the next but its owner's public key.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +11,7 @@ mod host_input;
 mod host_link;
 mod index_search;
 pub mod job;
+mod leftovers;
 mod memory;
 mod merge_joins;
 mod resolver;
@@ -30,7 +31,7 @@ use datafusion::execution::SessionState;
 use veilql_cryptoboxes::handover::Inbox;
 use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
-use veilql_protocol::stage::{HostPort, TrustedStage};
+use veilql_protocol::stage::{HostPort, Owner, TrustedStage};
 
 pub struct Stage {
     inbox: Inbox,
@@ -38,8 +39,8 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn generate() -> Self {
-        Self { inbox: Inbox::generate(), template: veilql_exec::session_template() }
+    pub fn locked_to(owner: Owner) -> Self {
+        Self { inbox: Inbox::locked_to(owner), template: veilql_exec::session_template() }
     }
 
     pub fn inbox(&self) -> &Inbox {

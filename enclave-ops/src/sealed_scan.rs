@@ -112,7 +112,8 @@ pub(crate) struct SealedTable {
     /// The id of each field's column.
     pub columns: Vec<u32>,
     pub ledger: Arc<ScanLedger>,
-    pub pruning: bool,
+    /// Whether the planner may estimate from the statistics of any column.
+    pub has_bounds: bool,
     /// In a cluster each task searches its own splits, later.
     pub searches_now: bool,
 }
@@ -188,11 +189,12 @@ impl SealedTable {
         let mut statistics =
             Statistics::new_unknown(stored).with_num_rows(Precision::Exact(split.rows as usize));
         statistics.calculate_total_byte_size(stored);
-        if !self.pruning {
-            return statistics;
-        }
         for ((field, column), slot) in self.stored().zip(&mut statistics.column_statistics) {
             let Some((_, stored)) = split.columns.get(&column) else { continue };
+            let is_prunable = split.prunable.contains(&column);
+            if !is_prunable && !self.has_bounds {
+                continue;
+            }
             let bound = |count| {
                 scalar(count, field.data_type()).map_or(Precision::Absent, Precision::Exact)
             };
@@ -200,6 +202,10 @@ impl SealedTable {
                 .with_null_count(Precision::Exact(stored.nulls as usize));
             if let Some((least, greatest)) = stored.bounds {
                 (slot.min_value, slot.max_value) = (bound(least), bound(greatest));
+            }
+            if !is_prunable {
+                // DataFusion skips and answers only by exact statistics.
+                *slot = slot.clone().to_inexact();
             }
         }
         statistics

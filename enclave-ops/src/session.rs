@@ -84,10 +84,6 @@ fn session(
 
     // It would fetch splits in the order of their sealed values.
     options.optimizer.enable_sort_pushdown = false;
-    if !settings.pruning {
-        options.execution.parquet.pruning = false;
-        options.execution.parquet.enable_page_index = false;
-    }
     if in_cluster {
         // A task has one partition, and shares no memory with the others.
         options.optimizer.enable_round_robin_repartition = false;

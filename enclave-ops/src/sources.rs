@@ -26,7 +26,7 @@ pub(crate) struct Sources {
     tables: Arc<[Vec<Arc<SealedFile>>]>,
     resolver: Arc<Resolver>,
     host: Arc<HostLink>,
-    pruning: bool,
+    has_bounds: bool,
     /// In a cluster, where every enclave must make the same plan and so asks its host nothing.
     estimates: Option<Vec<Option<u64>>>,
     pub ledgers: Mutex<BTreeMap<u32, Arc<ScanLedger>>>,
@@ -42,7 +42,8 @@ impl Sources {
             tables: tables.collect(),
             resolver: Arc::new(Resolver::new(cache_bytes, job.settings.partitions as usize)),
             host: host.clone(),
-            pruning: job.settings.pruning,
+            // A cluster is sent the plan's outline, which estimates from SEALED values would shape.
+            has_bounds: job.settings.pruning && job.assignment.is_none(),
             estimates: job.assignment.map(|assignment| assignment.estimates),
             ledgers: Mutex::default(),
             inputs: Mutex::default(),
@@ -65,7 +66,7 @@ impl Tables for Sources {
                     schema,
                     columns,
                     ledger,
-                    pruning: self.pruning,
+                    has_bounds: self.has_bounds,
                     searches_now: self.estimates.is_none(),
                 })
             }

@@ -73,6 +73,7 @@ async fn execute(
         }
     }
     drop(batches);
+    witnesses.read_leftovers(&state.task_ctx()).await;
     // Sent even if empty: it carries the schema.
     rows.emit(&pending).await?;
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::task::Poll;
 
 use datafusion::common::Result;
+use datafusion::common::runtime::JoinSet;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
@@ -16,6 +17,7 @@ use veilql_exec::scan::label_of;
 use veilql_protocol::encoding::without_unused_strings;
 
 use crate::host_input::HostInputExec;
+use crate::leftovers::{Leftovers, is_blind_to_values};
 
 #[derive(Default)]
 pub(crate) struct Witnesses(Vec<Arc<Testimony>>);
@@ -30,6 +32,8 @@ struct Testimony {
     unfinished: AtomicUsize,
     was_started: AtomicBool,
     rows: AtomicU64,
+    /// Present if values could decide how much of the source the plan reads.
+    leftovers: Option<Leftovers>,
 }
 
 impl Witnesses {
@@ -39,30 +43,47 @@ impl Witnesses {
         plan: Arc<dyn ExecutionPlan>,
         compact: bool,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        plan.transform_up(|input| {
-            let scan = label_of(input.as_ref());
-            if scan.is_none() && !input.is::<HostInputExec>() {
-                return Ok(Transformed::no(input));
-            }
-            let testimony = Arc::new(Testimony {
-                scan,
-                limited: input.fetch().is_some(),
-                unfinished: AtomicUsize::new(0),
-                was_started: AtomicBool::new(false),
-                rows: AtomicU64::new(0),
-            });
-            self.0.push(testimony.clone());
-            Ok(Transformed::yes(Arc::new(WitnessExec { input, testimony, compact }) as _))
-        })
-        .data()
+        self.watch_below(plan, compact, false).data()
+    }
+
+    fn watch_below(
+        &mut self,
+        input: Arc<dyn ExecutionPlan>,
+        compact: bool,
+        is_steered: bool,
+    ) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+        let scan = label_of(input.as_ref());
+        if scan.is_none() && !input.is::<HostInputExec>() {
+            let is_steered = is_steered || !is_blind_to_values(input.as_ref());
+            return input.map_children(|child| self.watch_below(child, compact, is_steered));
+        }
+        let testimony = Arc::new(Testimony {
+            scan,
+            limited: input.fetch().is_some(),
+            unfinished: AtomicUsize::new(0),
+            was_started: AtomicBool::new(false),
+            rows: AtomicU64::new(0),
+            leftovers: is_steered.then(|| Leftovers::of(input.clone())),
+        });
+        self.0.push(testimony.clone());
+        Ok(Transformed::yes(Arc::new(WitnessExec { input, testimony, compact })))
+    }
+
+    /// Once the plan has given its last row.
+    pub async fn read_leftovers(&self, context: &Arc<TaskContext>) {
+        let mut tasks = JoinSet::new();
+        let sources = self.0.iter().filter_map(|testimony| testimony.leftovers.as_ref());
+        sources.for_each(|source| source.read_rest(context, &mut tasks));
+        while tasks.join_next().await.is_some() {}
     }
 
     pub fn stopped_early(&self, scan: u32) -> bool {
         let mut witnesses = self.0.iter().filter(|testimony| testimony.scan == Some(scan));
         witnesses.any(|testimony| {
             testimony.limited
-                || !testimony.was_started.load(Ordering::Relaxed)
-                || testimony.unfinished.load(Ordering::Relaxed) > 0
+                || testimony.leftovers.is_none()
+                    && (!testimony.was_started.load(Ordering::Relaxed)
+                        || testimony.unfinished.load(Ordering::Relaxed) > 0)
         })
     }
 
@@ -116,8 +137,11 @@ impl ExecutionPlan for WitnessExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (mut batches, testimony) =
-            (self.input.execute(partition, context)?.fuse(), self.testimony.clone());
+        let batches = match &self.testimony.leftovers {
+            Some(leftovers) => leftovers.lend(partition, context)?,
+            None => self.input.execute(partition, context)?,
+        };
+        let (mut batches, testimony) = (batches.fuse(), self.testimony.clone());
         testimony.was_started.store(true, Ordering::Relaxed);
         testimony.unfinished.fetch_add(1, Ordering::Relaxed);
         let watched = stream::poll_fn(move |context| {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SessionState;
 use futures::future::join_all;
+use veilql_cryptoboxes::handover::OwnerKey;
 use veilql_cryptoboxes::random_id;
 use veilql_cryptoboxes::stream::JobKey;
 use veilql_enclave_ops::cluster::Layout;
@@ -67,6 +68,7 @@ impl ClusterHandle {
     pub async fn run(
         &self,
         mut assembled: Assembled,
+        key: OwnerKey,
         shuffle: Shuffle,
         mut receipt: Receipt,
     ) -> Result<(Verified, Receipt)> {
@@ -75,8 +77,7 @@ impl ClusterHandle {
         loop {
             let executors = self.divide(&mut assembled, padding.clone()).await?;
             // An enclave that is refused ends the statement: another try would only hide it.
-            let invited = self.invite(executors).await?;
-            receipt.danger_trust_emulated |= invited.iter().any(|(_, it)| it.keys_shown_to_host);
+            let invited = self.invite(executors, &key).await?;
             let mut shares = Vec::from_iter(invited.iter().map(share_of));
             let outcome = self.attempt(&mut assembled, invited, &mut receipt).await;
             if let Ok(Verdict::Accepted(Accepted { tasks, .. })) = &outcome {
@@ -145,10 +146,14 @@ impl ClusterHandle {
     }
 
     /// Leaves out those that do not answer, which the scheduler will soon take for dead.
-    async fn invite(&self, executors: Vec<Executor>) -> Result<Vec<(Executor, Invitation)>> {
+    async fn invite(
+        &self,
+        executors: Vec<Executor>,
+        key: &OwnerKey,
+    ) -> Result<Vec<(Executor, Invitation)>> {
         let invitations = join_all(executors.iter().map(|executor| {
-            self.judge.invitation(move |nonce| async move {
-                Ok((self.cluster.offer(executor, nonce).await.or_error()?, None))
+            self.judge.invitation(key.clone(), move |owner, nonce| async move {
+                Ok((self.cluster.offer(executor, owner, nonce).await.or_error()?, None))
             })
         }));
         let (invitations, mut invited, mut silence) = (invitations.await, Vec::new(), None);

@@ -22,6 +22,11 @@ pub fn check_policy(rules: &str) -> Result<()> {
     policy::parse(rules).map(drop)
 }
 
+/// A bearer token, for a server that was given none.
+pub fn random_token() -> String {
+    veilql_cryptoboxes::random_id().to_string()
+}
+
 pub fn check_reading(option: &str, value: &str) -> Result<()> {
     ReadOptions::parse(&[(option.to_owned(), value.to_owned())]).map(drop)
 }

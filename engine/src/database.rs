@@ -6,19 +6,19 @@ use arrow::array::RecordBatchReader;
 use crate::catalog::Catalog;
 use crate::input::Input;
 use crate::location::{Location, OwnFiles};
+use crate::options::Confirm;
 use crate::runtime::Pending;
 use crate::service::{Existing, Limits, Role, Session};
 use crate::sql::{SqlPlanner, parse_name};
-use crate::stage::StageHandle;
+use crate::stage::{StageHandle, shows_keys_to_host};
 use crate::write::SPLIT_ROWS;
-use crate::{LoadOptions, Options, Output, Placement, Result, runtime};
+use crate::{LoadOptions, Options, Output, Placement, Receipt, Result, runtime};
 
 /// An open database, and one session on it: `SET` lasts as long as this value.
 ///
 /// It can run several statements at once. Each sees the newest commit at its start.
 pub struct Database {
     pub(crate) session: Session,
-    trusted_on_first_use: bool,
 }
 
 pub(crate) struct Engine {
@@ -30,6 +30,26 @@ pub(crate) struct Engine {
     pub planner: SqlPlanner,
     pub limits: Option<Limits>,
     pub own_files: OwnFiles,
+    pub shows_keys_to_host: bool,
+    pub confirm: Option<Arc<Confirm>>,
+    trusted_on_first_use: bool,
+}
+
+/// A split is small below one part in this many of a full one.
+const SMALL_SPLIT_SHARE: usize = 32;
+
+impl Engine {
+    /// For work that the client did alone.
+    pub fn receipt(&self, snapshot: u64) -> Receipt {
+        Receipt {
+            trusted_on_first_use: self.trusted_on_first_use,
+            ..Receipt::new(self.placement, snapshot)
+        }
+    }
+
+    pub fn small_split_rows(&self) -> usize {
+        self.split_rows / SMALL_SPLIT_SHARE
+    }
 }
 
 impl Database {
@@ -49,7 +69,7 @@ impl Database {
     /// Whether the client had no pin for this database, so that a rollback before now would have
     /// gone unnoticed.
     pub fn trusted_on_first_use(&self) -> bool {
-        self.trusted_on_first_use
+        self.engine().trusted_on_first_use
     }
 
     /// Runs one statement; [`statements`](crate::statements) splits a script. A statement can read and
@@ -100,13 +120,15 @@ impl Database {
     }
 
     async fn connect(location: PathBuf, options: Options, create: bool) -> Result<Self> {
-        let location = Location::parse(&location, &options)?;
+        let location = Location::parse(&location, &options).await?;
         let stage = StageHandle::new(&location, &options).await?;
         let (host, keyring, pins) = location.parts(create, &options)?;
         let own_files = location.own_files(&options)?;
         let split_rows = options.split_rows.unwrap_or(SPLIT_ROWS);
         let (placement, threads, limits) =
             (options.placement, options.thread_count(), options.limits);
+        let (shows_keys_to_host, confirm) =
+            (shows_keys_to_host(&location, &options), options.confirm.clone());
         let (catalog, trusted_on_first_use) = if create {
             (Catalog::create(host, keyring, pins, options).await?, false)
         } else {
@@ -121,9 +143,12 @@ impl Database {
             planner: SqlPlanner::new(threads),
             limits,
             own_files,
+            shows_keys_to_host,
+            confirm,
+            trusted_on_first_use,
         };
         let session = Session::unlogged(Arc::new(engine), Arc::new(Role::owner()));
-        Ok(Self { session, trusted_on_first_use })
+        Ok(Self { session })
     }
 }
 

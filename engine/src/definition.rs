@@ -18,6 +18,7 @@ pub(crate) struct TableDefinition {
     pub name: String,
     pub columns: Vec<ColumnDefinition>,
     pub compressed: bool,
+    pub cluster_by: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +48,12 @@ pub(crate) enum Scheme {
     Plain,
 }
 
+impl Scheme {
+    pub fn name(self) -> &'static str {
+        ["SEALED", "KEYWORDS", "ORE", "DET", "OPE", "PLAIN"][self as usize]
+    }
+}
+
 impl TableDefinition {
     /// Adds the table, empty, to `manifest`.
     pub fn add_to(&self, manifest: &mut Manifest, master: &MasterKey, role: &Role) -> Result<()> {
@@ -65,10 +72,36 @@ impl TableDefinition {
             revision: 0,
             batches: Default::default(),
             batch_digests: Default::default(),
+            cluster_by: Vec::new(),
         });
         check_width(self.columns.len())?;
-        self.columns.iter().try_for_each(|it| it.add_to(&self.name, manifest, master, role))
+        self.columns.iter().try_for_each(|it| it.add_to(&self.name, manifest, master, role))?;
+        let table = manifest.table_mut(&self.name).ok_or_else(|| Error::no_table(&self.name))?;
+        cluster_by(table, &self.cluster_by, role)
     }
+}
+
+/// Gives the table this `CLUSTER BY` clause, or none.
+pub(crate) fn cluster_by(table: &mut Table, columns: &[String], role: &Role) -> Result<()> {
+    let mut ids = Vec::new();
+    for name in columns {
+        let position = table.position(name).ok_or_else(|| Error::no_column(&table.name, name))?;
+        let column = &table.columns[position];
+        if ids.contains(&column.id) {
+            return Err(Error::invalid(format!("CLUSTER BY names {name} twice")));
+        }
+        if column.data_type().is_nested() {
+            return Err(Error::invalid(format!(
+                "CLUSTER BY takes no list or struct, as {name} is"
+            )));
+        }
+        ids.push(column.id);
+    }
+    if ids != table.cluster_by {
+        role.may_protect()?;
+    }
+    table.cluster_by = ids;
+    Ok(())
 }
 
 /// For a table or a view.
@@ -182,6 +215,9 @@ impl Declared {
                 rule,
                 &format!("that protection for column {}", field.name()),
             ));
+        }
+        if self.scheme != Scheme::Sealed {
+            role.may_protect()?;
         }
         self.domain.iter().try_for_each(|domain| role.may_join_domain(domain, manifest))?;
         let protection = self.protect(field.data_type(), manifest, master);

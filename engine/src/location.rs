@@ -1,13 +1,13 @@
 //! Where a database is, and the host that serves it.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use veilql_host::{LocalHost, Store, s3_endpoint};
+use veilql_host::{LocalHost, Store};
 use veilql_protocol::host::Host;
 use veilql_remote::{Credentials, RemoteHost};
 
-use crate::client::{Keyring, Pins};
+use crate::client::{Keyring, Pins, State};
 use crate::error::OrError;
 use crate::{Error, Options, Result};
 
@@ -16,21 +16,25 @@ const MOST_LINKS: usize = 41;
 
 pub(crate) enum Location {
     Folder(PathBuf),
-    Bucket(String),
+    Bucket(String, Store),
     Server(Arc<RemoteHost>),
 }
 
 impl Location {
     /// Reaches nothing yet.
-    pub fn parse(location: &Path, options: &Options) -> Result<Self> {
+    pub async fn parse(location: &Path, options: &Options) -> Result<Self> {
         let url = location.to_string_lossy();
         match url.split_once("://") {
             None => Ok(Self::Folder(location.to_owned())),
-            Some(("s3", _)) => Ok(Self::Bucket(url.trim_end_matches('/').to_owned())),
+            Some(("s3", _)) => {
+                let url = url.trim_end_matches('/');
+                Ok(Self::Bucket(url.to_owned(), Store::bucket(url).await.or_error()?))
+            }
             Some(("grpc" | "grpc+tls", _)) => {
                 let token = options.host_token();
                 let credentials = Credentials {
                     token: token.as_deref().map(String::as_str),
+                    danger_plain_token: options.danger_plain_token,
                     authorities: options.tls_authorities()?,
                 };
                 Ok(Self::Server(Arc::new(RemoteHost::at(&url, credentials).or_error()?)))
@@ -52,7 +56,7 @@ impl Location {
         }
         let host = self.host(create, options)?;
         let host = options.host_wrapper.as_ref().map_or(host.clone(), |wrap| wrap(host));
-        Ok((host, Keyring::at(keyring), Pins::at(state, self.names())))
+        Ok((host, Keyring::at(keyring), Pins::at(State::at(state), self.names())))
     }
 
     pub fn own_files(&self, options: &Options) -> Result<OwnFiles> {
@@ -64,11 +68,11 @@ impl Location {
     fn names(&self) -> Vec<String> {
         match self {
             // As given, and with links followed: the host may control the links.
-            Self::Folder(folder) => [absolute(folder), resolved(folder)]
+            Self::Folder(folder) => [without_parents(&absolute(folder)), resolved(folder)]
                 .map(|name| name.to_string_lossy().into_owned())
                 .into(),
-            Self::Bucket(url) => {
-                vec![s3_endpoint().map_or(url.clone(), |server| format!("{url} at {server}"))]
+            Self::Bucket(url, store) => {
+                vec![store.endpoint().map_or(url.clone(), |server| format!("{url} at {server}"))]
             }
             Self::Server(server) => vec![server.url().to_owned()],
         }
@@ -81,7 +85,7 @@ impl Location {
     fn host(&self, create: bool, options: &Options) -> Result<Arc<dyn Host>> {
         let store = match self {
             Self::Server(server) => return Ok(server.clone()),
-            Self::Bucket(url) => Store::bucket(url),
+            Self::Bucket(_, store) => Ok(store.clone()),
             Self::Folder(folder) => {
                 if create {
                     std::fs::create_dir_all(folder).map_err(|error| Error::file(folder, error))?;
@@ -114,12 +118,7 @@ pub(crate) struct OwnFiles {
 impl OwnFiles {
     /// `inputs` are files that are still to be read.
     pub fn check_output(&self, path: &Path, inputs: &[PathBuf]) -> Result<()> {
-        // A link to a file that does not exist yet leads there all the same.
-        let links = std::iter::successors(Some(absolute(path)), |link| {
-            Some(link.parent()?.join(link.read_link().ok()?))
-        });
-        let links: Vec<_> = links.take(MOST_LINKS).collect();
-        let target = links.last().map(|last| resolved(last)).unwrap_or_default();
+        let (links, target) = (links(path), link_target(path));
         let is_target = |other: &PathBuf| resolved(other) == target;
         let is_own = |file: &PathBuf| {
             is_target(file)
@@ -148,12 +147,34 @@ impl OwnFiles {
     }
 }
 
+/// The path, and each that it leads to.
+fn links(path: &Path) -> Vec<PathBuf> {
+    let next = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
+    std::iter::successors(Some(absolute(path)), next).take(MOST_LINKS).collect()
+}
+
+/// A link to a file that does not exist yet leads there all the same.
+pub(crate) fn link_target(path: &Path) -> PathBuf {
+    links(path).last().map(|last| resolved(last)).unwrap_or_default()
+}
+
 fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).as_deref().unwrap_or(path).components().collect()
 }
 
+/// With each `..` taken off the text, so that a folder has one name from any other.
+fn without_parents(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut path, component| {
+        match component {
+            Component::ParentDir => _ = path.pop(),
+            other => path.push(other),
+        }
+        path
+    })
+}
+
 /// The absolute path, with links followed as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
+pub(crate) fn resolved(path: &Path) -> PathBuf {
     let absolute = absolute(path);
     let through = |existing: &Path| {
         Some(existing.canonicalize().ok()?.join(absolute.strip_prefix(existing).ok()?))

@@ -26,6 +26,7 @@ pub enum Placement {
 }
 
 type HostWrapper = dyn Fn(Arc<dyn Host>) -> Arc<dyn Host> + Send + Sync;
+pub(crate) type Confirm = dyn Fn(&[String]) -> bool + Send + Sync;
 type Connector = dyn Fn() -> Result<Arc<dyn Cluster>, Fault> + Send + Sync;
 
 /// How to open a [`Database`](crate::Database).
@@ -43,6 +44,9 @@ pub struct Options {
     sgx_policy: Option<PathBuf>,
     pub(crate) sgx_root: Option<Vec<u8>>,
     pub(crate) danger_trust_emulated: bool,
+    pub(crate) danger_plain_token: bool,
+    pub(crate) policy: Option<String>,
+    pub(crate) confirm: Option<Arc<Confirm>>,
     pub(crate) limits: Option<Limits>,
     pub(crate) split_rows: Option<usize>,
     pub(crate) placement: Placement,
@@ -56,7 +60,7 @@ impl Options {
     }
 
     /// A passphrase or a recovery key. By default, what `VEILQL_KEY_COMMAND` prints, or else
-    /// `VEILQL_PASSPHRASE`.
+    /// `VEILQL_PASSPHRASE`, or else `VEILQL_RECOVERY_KEY`.
     pub fn passphrase(self, passphrase: impl Into<String>) -> Self {
         let passphrase = Zeroizing::new(passphrase.into());
         self.passphrase_from(move || Ok(String::clone(&passphrase)))
@@ -109,6 +113,30 @@ impl Options {
         self
     }
 
+    /// Sends the token over `grpc://` beyond loopback, **where others can read it**.
+    pub fn danger_plain_token(mut self) -> Self {
+        self.danger_plain_token = true;
+        self
+    }
+
+    /// The rules of a new database, such as `no OPE, no PLAIN`. They are in its first commit.
+    pub fn policy(mut self, rules: impl Into<String>) -> Self {
+        self.policy = Some(rules.into());
+        self
+    }
+
+    /// Gives `confirm` the warnings that a write's DET or OPE tokens would give columns away, before
+    /// the host gets those. If it returns `false` the write fails. It may block.
+    ///
+    /// By default the write goes on, and the warnings are among its [notices](crate::Output::notices).
+    pub fn confirm_leaks(
+        mut self,
+        confirm: impl Fn(&[String]) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.confirm = Some(Arc::new(confirm));
+        self
+    }
+
     pub fn placement(mut self, placement: Placement) -> Self {
         self.placement = placement;
         self
@@ -132,7 +160,8 @@ impl Options {
     }
 
     /// A JSON file of the enclaves and platforms to accept under [`Placement::Sgx`]. By default,
-    /// `VEILQL_SGX_POLICY`, or else this client's own image on a platform with no open advisory.
+    /// `VEILQL_SGX_POLICY`, or else this client's own image, on a patched platform that
+    /// [`Database::accept_platform`](crate::Database::accept_platform) was given.
     pub fn sgx_policy(mut self, path: impl Into<PathBuf>) -> Self {
         self.sgx_policy = Some(path.into());
         self
@@ -252,7 +281,10 @@ impl Options {
     pub(crate) fn credential(&self) -> Credential {
         let command = || Some(variable("VEILQL_KEY_COMMAND")?.to_string_lossy().into_owned());
         let unset = |_| std::io::Error::other("set VEILQL_PASSPHRASE or VEILQL_KEY_COMMAND");
-        let passphrase = move || std::env::var("VEILQL_PASSPHRASE").map_err(unset);
+        let passphrase = move || {
+            let recovery = |_| std::env::var("VEILQL_RECOVERY_KEY");
+            std::env::var("VEILQL_PASSPHRASE").or_else(recovery).map_err(unset)
+        };
         (self.credential.clone().or_else(|| command().map(Credential::Command)))
             .unwrap_or_else(|| Credential::Passphrase(Arc::new(passphrase)))
     }

@@ -44,11 +44,14 @@ pub struct Receipt {
     pub danger_trust_emulated: bool,
     /// The number of the commit that was read, or made.
     pub snapshot: u64,
+    /// Whether this client had no pin when it opened the database, so that the host may have
+    /// withheld commits.
+    pub trusted_on_first_use: bool,
     /// The kinds of operator that ran on the host.
     pub host_operators: Vec<String>,
     /// As `table.column`.
     pub columns_read: Vec<String>,
-    /// What the host sent to this process for the query, manifests aside.
+    /// What this process got from the host, or read from a folder or a bucket, manifests aside.
     pub bytes_to_client: u64,
     pub rows_to_trusted_stage: u64,
     pub bytes_spilled: u64,
@@ -70,6 +73,7 @@ impl Receipt {
             attestation: None,
             danger_trust_emulated: false,
             snapshot,
+            trusted_on_first_use: false,
             host_operators: Vec::new(),
             columns_read: Vec::new(),
             bytes_to_client: 0,
@@ -96,11 +100,14 @@ impl Receipt {
     }
 
     pub(crate) fn assurance(&self) -> String {
-        match self.integrity {
-            Integrity::Verified => "verified".to_owned(),
-            Integrity::HostComputed => {
-                format!("host-computed ({})", self.host_operators.join(", "))
-            }
+        let word = match self.integrity {
+            Integrity::Verified => "verified",
+            Integrity::HostComputed => "host-computed",
+            Integrity::HostTrusted => "host-trusted",
+        };
+        match &self.host_operators[..] {
+            [] => word.to_owned(),
+            operators => format!("{word} ({})", operators.join(", ")),
         }
     }
 
@@ -109,6 +116,10 @@ impl Receipt {
         self.columns_read.extend_from_slice(&earlier.columns_read);
         self.columns_read.sort_unstable();
         self.columns_read.dedup();
+        self.danger_trust_emulated |= earlier.danger_trust_emulated;
+        if self.danger_trust_emulated {
+            self.integrity = Integrity::HostTrusted;
+        }
         self.bytes_to_client += earlier.bytes_to_client;
         self.rows_to_trusted_stage += earlier.rows_to_trusted_stage;
         self.bytes_spilled += earlier.bytes_spilled;
@@ -149,6 +160,9 @@ impl std::fmt::Display for Receipt {
             "; trusted stage: {stage}; snapshot {}; {} bytes to the client",
             self.snapshot, self.bytes_to_client
         )?;
+        if self.trusted_on_first_use {
+            f.write_str("; first use, with no pin")?;
+        }
         self.cluster.iter().try_for_each(|work| write!(f, "; {work}"))
     }
 }
@@ -232,4 +246,6 @@ pub enum Integrity {
     /// Some operators ran on the host. Sealed values are authentic, but which rows appear, how they
     /// pair up, and what the host counted or added up all rest on the host.
     HostComputed,
+    /// The keys went to an emulator that the host runs, so the host could have forged all of it.
+    HostTrusted,
 }

@@ -6,14 +6,15 @@ use std::time::SystemTime;
 
 use tokio::sync::OnceCell;
 use veilql_cryptoboxes::attestation::{Appraiser, Policy};
-use veilql_cryptoboxes::handover::Recipient;
+use veilql_cryptoboxes::handover::{OwnerKey, Recipient};
 use veilql_cryptoboxes::random_id;
 use veilql_edp_runner::{Isolation, Keeper, measure};
 use veilql_enclave_ops::Stage;
 use veilql_protocol::Id;
-use veilql_protocol::stage::{Offer, TrustedStage};
+use veilql_protocol::stage::{Offer, Owner, TrustedStage};
 use veilql_remote::RemoteHost;
 
+use crate::client::State;
 use crate::cluster::ClusterHandle;
 use crate::error::OrError;
 use crate::location::Location;
@@ -26,7 +27,8 @@ pub(crate) enum StageHandle {
 
 /// A stage that runs the whole of each job.
 pub(crate) enum LoneStage {
-    Client(Arc<Stage>),
+    /// With a key of its own, so that it outlasts a rotation.
+    Client(Arc<Stage>, Box<OwnerKey>),
     Enclave(Site, Box<Judge>),
 }
 
@@ -37,10 +39,7 @@ pub(crate) enum Site {
 
 /// Decides whether an enclave may have a job's keys.
 pub(crate) enum Judge {
-    Sgx {
-        appraiser: Appraiser,
-        under_test_root: bool,
-    },
+    Sgx(Appraiser),
     Emulated {
         /// The client's copy, which says what measurement to expect.
         image: PathBuf,
@@ -55,7 +54,6 @@ pub(crate) struct Invitation {
     pub recipient: Recipient,
     pub measurement: Option<[u8; 32]>,
     pub attestation: Option<Attestation>,
-    pub keys_shown_to_host: bool,
 }
 
 /// With the enclave that made it, if that is this process's own.
@@ -64,7 +62,7 @@ type Offered = (Offer, Option<Arc<dyn TrustedStage>>);
 impl StageHandle {
     pub async fn new(location: &Location, options: &Options) -> Result<Self> {
         let cluster = options.cluster.as_ref().map(|connect| connect().or_error()).transpose()?;
-        let is_remote = cluster.is_some() || matches!(location, Location::Server(_));
+        let is_remote = is_remote(location, options);
         let isolation = match options.placement {
             Placement::Client if cluster.is_some() => {
                 return Err(Error::invalid(
@@ -72,7 +70,9 @@ impl StageHandle {
                 ));
             }
             Placement::Client => {
-                return Ok(Self::Alone(LoneStage::Client(Arc::new(Stage::generate()))));
+                let key = Box::new(OwnerKey::generate());
+                let stage = Arc::new(Stage::locked_to(key.owner()));
+                return Ok(Self::Alone(LoneStage::Client(stage, key)));
             }
             Placement::Emulated if is_remote && !options.danger_trust_emulated => {
                 return Err(Error::invalid(
@@ -82,7 +82,7 @@ impl StageHandle {
             Placement::Emulated => Isolation::Emulated,
             Placement::Sgx => Isolation::Hardware,
         };
-        let judge = Judge::new(options, isolation);
+        let judge = Judge::new(options, isolation, is_remote);
         Ok(match cluster {
             Some(cluster) => Self::Cluster(Box::new(ClusterHandle::new(cluster, judge.await?))),
             None => Self::Alone(LoneStage::Enclave(
@@ -93,28 +93,41 @@ impl StageHandle {
     }
 }
 
+/// Whether an enclave would be on a host's machine.
+fn is_remote(location: &Location, options: &Options) -> bool {
+    options.cluster.is_some() || matches!(location, Location::Server(_))
+}
+
+/// Whether a host could read the keys of a job, and so forge its answer.
+pub(crate) fn shows_keys_to_host(location: &Location, options: &Options) -> bool {
+    match options.placement {
+        Placement::Client => false,
+        Placement::Sgx => options.sgx_root.is_some(),
+        Placement::Emulated => is_remote(location, options),
+    }
+}
+
 impl LoneStage {
-    pub async fn invitation(&self) -> Result<Invitation> {
+    /// `key` is the database's.
+    pub async fn invitation(&self, key: impl FnOnce() -> OwnerKey) -> Result<Invitation> {
         match self {
-            Self::Client(stage) => Ok(Invitation {
+            Self::Client(stage, own) => Ok(Invitation {
                 stage: Some(stage.clone()),
-                recipient: Recipient::in_process(stage.inbox()),
+                recipient: Recipient::in_process(stage.inbox(), OwnerKey::clone(own)).or_error()?,
                 measurement: None,
                 attestation: None,
-                keys_shown_to_host: false,
             }),
-            Self::Enclave(site, judge) => judge.invitation(|nonce| site.offer(nonce)).await,
+            Self::Enclave(site, judge) => {
+                judge.invitation(key(), |owner, nonce| site.offer(owner, nonce)).await
+            }
         }
     }
 }
 
 impl Judge {
-    async fn new(options: &Options, isolation: Isolation) -> Result<Self> {
+    async fn new(options: &Options, isolation: Isolation, is_remote: bool) -> Result<Self> {
         Ok(match isolation {
-            Isolation::Hardware => Self::Sgx {
-                appraiser: appraiser(options).await?,
-                under_test_root: options.sgx_root.is_some(),
-            },
+            Isolation::Hardware => Self::Sgx(appraiser(options, is_remote).await?),
             Isolation::Emulated => Self::Emulated {
                 image: options.enclave_image_path()?,
                 measurement: OnceCell::new(),
@@ -125,14 +138,17 @@ impl Judge {
     /// Judges what `offer` gives for a fresh nonce.
     pub async fn invitation<F: Future<Output = Result<Offered>>>(
         &self,
-        offer: impl FnOnce(Id) -> F,
+        key: OwnerKey,
+        offer: impl FnOnce(Owner, Id) -> F,
     ) -> Result<Invitation> {
         let nonce = random_id();
+        let offered = offer(key.owner(), nonce);
         match self {
-            Self::Sgx { appraiser, under_test_root } => {
-                let (offer, stage) = offer(nonce).await?;
+            Self::Sgx(appraiser) => {
+                let (offer, stage) = offered.await?;
                 let (recipient, attested) =
-                    Recipient::attested(offer, nonce, appraiser, SystemTime::now()).or_error()?;
+                    Recipient::attested(&offer, key, nonce, appraiser, SystemTime::now())
+                        .or_error()?;
                 Ok(Invitation {
                     stage,
                     recipient,
@@ -143,16 +159,15 @@ impl Judge {
                         advisories: attested.advisories,
                         lvi_hardened: attested.lvi_hardened,
                     }),
-                    keys_shown_to_host: *under_test_root,
                 })
             }
             Self::Emulated { image, measurement } => {
                 let measurement = measurement.get_or_try_init(|| measured(image.clone()));
-                let (&measurement, (offer, stage)) = futures::try_join!(measurement, offer(nonce))?;
+                let (&measurement, (offer, stage)) = futures::try_join!(measurement, offered)?;
                 Ok(Invitation {
-                    keys_shown_to_host: stage.is_none(),
                     stage,
-                    recipient: Recipient::danger_emulated(offer, nonce, &measurement).or_error()?,
+                    recipient: Recipient::danger_emulated(&offer, key, nonce, &measurement)
+                        .or_error()?,
                     measurement: Some(measurement),
                     attestation: None,
                 })
@@ -171,18 +186,18 @@ impl Site {
         Ok(Self::Here(Box::new(keeper)))
     }
 
-    async fn offer(&self, nonce: Id) -> Result<Offered> {
+    async fn offer(&self, owner: Owner, nonce: Id) -> Result<Offered> {
         Ok(match self {
             Self::Here(keeper) => {
-                let (offer, enclave) = keeper.offer(nonce).await.or_error()?;
+                let (offer, enclave) = keeper.offer(owner, nonce).await.or_error()?;
                 (offer, Some(enclave as _))
             }
-            Self::Server(server) => (server.offer(nonce).await.or_error()?, None),
+            Self::Server(server) => (server.offer(owner, nonce).await.or_error()?, None),
         })
     }
 }
 
-async fn appraiser(options: &Options) -> Result<Appraiser> {
+async fn appraiser(options: &Options, is_remote: bool) -> Result<Appraiser> {
     let mut policy = match options.sgx_policy_path() {
         Some(path) => {
             let json = std::fs::read(&path).map_err(|error| Error::file(&path, error))?;
@@ -193,6 +208,10 @@ async fn appraiser(options: &Options) -> Result<Appraiser> {
     if !policy.names_images() {
         policy = policy.with_image(measured(options.enclave_image_path()?).await?);
     }
+    policy = match is_remote {
+        true => policy.with_accepted(State::at(options.state_path()?).platforms()?),
+        false => policy.for_this_machine(),
+    };
     Ok(match options.sgx_root.clone() {
         Some(root) => Appraiser::danger_with_root(policy, root),
         None => Appraiser::new(policy),

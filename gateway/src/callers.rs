@@ -14,11 +14,8 @@ use veilql_remote::Tokens;
 
 use crate::connections::COOKIE;
 
-/// Stands for the token where the gateway has none.
-const NO_TOKEN: &str = "-";
-
 pub struct Callers {
-    tokens: Option<Tokens>,
+    tokens: Tokens,
     /// One for each token.
     roles: Vec<Arc<Role>>,
 }
@@ -40,14 +37,15 @@ struct Listed {
     token: String,
     #[serde(default)]
     write: bool,
+    #[serde(default)]
+    protect: bool,
     tables: Value,
 }
 
 impl Callers {
     /// One caller, who may do anything.
-    pub fn owner(token: Option<&str>) -> Result<Self, Fault> {
-        let tokens = token.map(|token| Tokens::new(&[token.trim()])).transpose()?;
-        Ok(Self { tokens, roles: vec![Arc::new(Role::owner())] })
+    pub fn owner(token: &str) -> Result<Self, Fault> {
+        Ok(Self { tokens: Tokens::new(&[token.trim()])?, roles: vec![Arc::new(Role::owner())] })
     }
 
     /// A token file, as `docs/gateway.md` describes it.
@@ -60,42 +58,35 @@ impl Callers {
                 why => why,
             };
             Fault::unavailable(format!(
-                "expected JSON, a list of objects with name, token, tables and write: {why}"
+                "expected JSON, a list of objects with name, token, tables, write and protect: {why}"
             ))
         })?;
         let tokens: Vec<_> = listed.iter().map(|entry| entry.token.as_str()).collect();
         if tokens.iter().collect::<BTreeSet<_>>().len() < tokens.len() {
             return Err(Fault::unavailable("two entries have the same token"));
         }
-        let roles = listed.iter().map(|Listed { name, write, tables, .. }| {
+        let roles = listed.iter().map(|Listed { name, write, protect, tables, .. }| {
             let tables = allowed_tables(tables).ok_or_else(|| {
                 Fault::unavailable(format!(
                     "the tables of {name:?} must be \"*\", or as {{\"a\": \"*\", \"b\": [\"column\"]}}"
                 ))
             })?;
-            Ok(Arc::new(Role { name: name.clone(), write: *write, tables }))
+            Ok(Arc::new(Role { name: name.clone(), write: *write, protect: *protect, tables }))
         });
-        Ok(Self { tokens: Some(Tokens::new(&tokens)?), roles: roles.collect::<Result<_, _>>()? })
+        Ok(Self { tokens: Tokens::new(&tokens)?, roles: roles.collect::<Result<_, _>>()? })
     }
 
-    pub fn tokens(&self) -> Option<Tokens> {
+    pub fn tokens(&self) -> Tokens {
         self.tokens.clone()
     }
 
     /// Takes `Bearer TOKEN`, `Bearer TOKEN CONNECTION`, or Basic with the token as its password.
-    pub(crate) fn admit(
-        &self,
-        headers: &MetadataMap,
-        tokens: Option<&Tokens>,
-    ) -> Result<Admitted, Status> {
+    pub(crate) fn admit(&self, headers: &MetadataMap, tokens: &Tokens) -> Result<Admitted, Status> {
         let header = headers.get("authorization").and_then(|value| value.to_str().ok());
-        let (token, carried) = header.and_then(credentials).unzip();
-        let (caller, token) = match (tokens, token) {
-            (None, _) => (0, NO_TOKEN.to_owned()),
-            (Some(tokens), Some(token)) => (tokens.position(token.as_bytes())?, token),
-            (Some(_), None) => return Err(Status::unauthenticated("the gateway needs a token")),
-        };
-        let connection = carried.flatten().or_else(|| cookie(headers));
+        let missing = || Status::unauthenticated("the gateway needs a token");
+        let (token, carried) = header.and_then(credentials).ok_or_else(missing)?;
+        let (caller, connection) =
+            (tokens.position(token.as_bytes())?, carried.or_else(|| cookie(headers)));
         Ok(Admitted { caller, role: self.roles[caller].clone(), token, connection })
     }
 }

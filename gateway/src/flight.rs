@@ -38,7 +38,7 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 impl Guarded for Gateway {
-    fn admit(&self, mut call: Request<()>, tokens: Option<&Tokens>) -> Result<Request<()>, Status> {
+    fn admit(&self, mut call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
         let admitted = self.callers.admit(call.metadata(), tokens)?;
         call.extensions_mut().insert(admitted);
         Ok(call)

@@ -33,7 +33,7 @@ use datafusion::physical_plan::{ExecutionPlan, collect, displayable, execute_str
 use veilql_exec::{fault_of, plan, raise, session_config};
 use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
-use veilql_protocol::host::{Host, HostPlan, Listed, TokenSplit};
+use veilql_protocol::host::{Executed, Host, HostPlan, Listed, TokenSplit};
 use veilql_protocol::name::{ObjectName, Shelf};
 use veilql_protocol::stage::{HostPort, TrustedStage};
 
@@ -41,7 +41,7 @@ pub use enclave_exec::EnclaveExec;
 pub use selectivity::estimated_rows;
 pub use session::Limits;
 pub use spill::SpillFiles;
-pub use store::{Store, s3_endpoint};
+pub use store::Store;
 use token_scan::{TokenTable, TokenTables};
 
 /// A host in this process: the client's own, or a server's.
@@ -54,7 +54,7 @@ pub struct LocalHost {
 /// The physical plan that a host would run. Nothing is read or sent.
 pub async fn explain(plan: HostPlan, stage: Arc<dyn TrustedStage>) -> Result<String> {
     let host = LocalHost::new(Store::empty(), None).map_err(raise)?;
-    let (plan, _) = host.prepare(plan, Bytes::new(), stage).await?;
+    let (plan, _) = host.prepare(plan, Bytes::new(), stage, &host.store).await?;
     Ok(displayable(plan.as_ref()).indent(false).to_string())
 }
 
@@ -88,11 +88,12 @@ impl LocalHost {
         plan: HostPlan,
         job: Bytes,
         stage: Arc<dyn TrustedStage>,
+        store: &Store,
     ) -> Result<(Arc<dyn ExecutionPlan>, SessionState)> {
         let mut state = self.template.clone();
         *state.config_mut() =
             session_config(self.limits.map_or(plan.partitions, |limits| limits.threads));
-        let tables = Arc::new(TokenTables::new(self.store.clone(), plan.tables));
+        let tables = Arc::new(TokenTables::new(store.clone(), plan.tables));
         let mut inputs = Vec::new();
         for input in &plan.inputs {
             if let Some(limits) = self.limits {
@@ -102,7 +103,7 @@ impl LocalHost {
             admission::check_operators(&input)?;
             inputs.push(plan::prepare(&key_codes::rewrite(input)?, &state).await?);
         }
-        Ok((Arc::new(EnclaveExec::new(inputs, job, stage, self.store.clone())), state))
+        Ok((Arc::new(EnclaveExec::new(inputs, job, stage, store.clone())), state))
     }
 }
 
@@ -113,7 +114,7 @@ impl Host for LocalHost {
     }
 
     async fn list(&self, shelf: Shelf) -> Result<Vec<Listed>, Fault> {
-        self.store.list(shelf).await
+        self.store.list(shelf, None).await
     }
 
     async fn get(&self, name: ObjectName) -> Result<Option<Bytes>, Fault> {
@@ -133,17 +134,18 @@ impl Host for LocalHost {
         plan: Bytes,
         job: Bytes,
         stage: Option<Arc<dyn TrustedStage>>,
-    ) -> Result<Vec<Bytes>, Fault> {
+    ) -> Result<Executed, Fault> {
         let stage =
             stage.ok_or_else(|| Fault::internal("only a server has an enclave of its own"))?;
-        let plan = from_cbor(&plan)?;
+        let (plan, store) = (from_cbor(&plan)?, self.store.counting());
         let run = async {
-            let (plan, state) = self.prepare(plan, job, stage).await?;
+            let (plan, state) = self.prepare(plan, job, stage, &store).await?;
             collect(plan, state.task_ctx()).await
         };
         let batches = run.await.map_err(|error| fault_of(&error))?;
         let frames = batches.iter().map(|batch| batch.column(0).as_binary::<i64>());
-        Ok(frames.map(|frame| Bytes::from_owner(Frame(frame.values().clone()))).collect())
+        let frames = frames.map(|frame| Bytes::from_owner(Frame(frame.values().clone()))).collect();
+        Ok(Executed { frames, bytes_fetched: Some(store.bytes_read()) })
     }
 }
 

@@ -47,7 +47,13 @@ pub(crate) async fn assemble(
 
     let mut keys = FrameKeys { keys, unwrapped: HashMap::new() };
     let tables = parts.opened.iter().map(|opened| {
-        opened.stored.table().splits.iter().map(|split| keys.sealed_split(opened, split)).collect()
+        opened
+            .stored
+            .table()
+            .splits
+            .iter()
+            .map(|split| keys.sealed_split(opened, split, settings))
+            .collect()
     });
     let job = Job {
         id: random_id(),
@@ -200,7 +206,13 @@ struct FrameKeys<'a> {
 }
 
 impl FrameKeys<'_> {
-    fn sealed_split(&mut self, opened: &Opened, split: &Split) -> Result<SealedSplit, Fault> {
+    fn sealed_split(
+        &mut self,
+        opened: &Opened,
+        split: &Split,
+        settings: Settings,
+    ) -> Result<SealedSplit, Fault> {
+        let may_skip = settings.pruning && split.rows as usize >= settings.small_split_rows;
         let address =
             |column| FrameAddress { table: opened.stored.table().id, column, split: split.id };
         let (extents, footer) = split.extents();
@@ -211,6 +223,14 @@ impl FrameKeys<'_> {
             footer: KeyedExtent { extent: footer, key },
             columns: BTreeMap::new(),
             indexes: BTreeMap::new(),
+            prunable: opened
+                .stored
+                .table()
+                .cluster_by
+                .iter()
+                .copied()
+                .filter(|_| may_skip)
+                .collect(),
         };
         for (stored, extent) in split.columns.iter().zip(extents) {
             if opened.columns.contains(&stored.column) {

@@ -16,6 +16,7 @@
 mod aggregate;
 mod assemble;
 mod check;
+mod choices;
 mod constant;
 mod explain;
 mod expression;
@@ -41,7 +42,7 @@ use veilql_enclave_ops::job::{Job, Settings};
 use veilql_protocol::host::HostPlan;
 
 pub use inline::MAX_INLINE_BYTES;
-pub use origins::{origins, origins_of_calls};
+pub use origins::{Dependencies, dependencies, origins_of_calls};
 pub use scalar_subqueries::ScalarSubquery;
 pub use table::StoredTable;
 pub use uses::{Act, Use};

@@ -56,8 +56,8 @@ pub enum Act {
     Searches(usize),
     /// The trusted stage reads these columns by itself.
     Scans,
-    /// The columns' statistics may decide which parts of a sealed scan are read, when set against
-    /// constants, each other, or the values of these.
+    /// These `CLUSTER BY` columns' statistics may decide which parts of a sealed scan are read, when
+    /// set against constants, each other, or the values of these.
     Prunes {
         against: Vec<String>,
     },
@@ -73,6 +73,12 @@ impl Use {
 pub(crate) fn uses(plan: &LogicalPlan) -> Result<Vec<Use>> {
     let mut finder = Finder::default();
     plan.apply_with_subqueries(|node| finder.trusted(node).map(|()| TreeNodeRecursion::Continue))?;
+    let Finder { uses, clustered, .. } = &mut finder;
+    uses.retain_mut(|Use { columns, act, .. }| {
+        let prunes = matches!(act, Act::Prunes { .. });
+        columns.retain(|column| !prunes || clustered.contains(column));
+        !prunes || !columns.is_empty()
+    });
     // After the host's, which come first in time.
     finder.uses.sort_by_key(|it| !it.is_hosted());
     Ok(finder.uses)
@@ -83,6 +89,8 @@ struct Finder {
     uses: Vec<Use>,
     /// The host's columns, references aside. Their names are unique in the query.
     columns: HashMap<Column, Held>,
+    /// The columns of the `CLUSTER BY` clauses of the sealed scans' tables.
+    clustered: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -110,6 +118,7 @@ impl Finder {
 
     fn source(&mut self, scan: &TableScan) -> Result<()> {
         if let Some(stored) = StoredTable::of(scan) {
+            self.clustered.extend(stored.table().clustered().map(|it| stored.column_label(it.id)));
             for (column, keywords) in stored.searched() {
                 self.add("index search", vec![column], Act::Searches(keywords));
             }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostPlan;
-use crate::stage::Offer;
+use crate::stage::{Offer, Owner};
 use crate::{Fault, Id};
 
 #[async_trait]
@@ -19,7 +19,7 @@ pub trait Cluster: Send + Sync {
     async fn executors(&self) -> Result<Vec<Executor>, Fault>;
 
     /// Has the executor's enclave invite one job.
-    async fn offer(&self, executor: &Executor, nonce: Id) -> Result<Offer, Fault>;
+    async fn offer(&self, executor: &Executor, owner: Owner, nonce: Id) -> Result<Offer, Fault>;
 
     /// Gives the executor's enclave a sealed job, which it keeps until the result is dropped.
     async fn admit(&self, executor: &Executor, job: Id, sealed: Bytes) -> Result<Admission, Fault>;

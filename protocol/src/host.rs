@@ -30,7 +30,7 @@ pub trait Host: Send + Sync {
 
     async fn delete(&self, name: ObjectName) -> Result<(), Fault>;
 
-    /// Runs a job, and returns the trusted stage's sealed output.
+    /// Runs a job.
     ///
     /// `plan` is a [`HostPlan`] in CBOR. `job` can be opened by `stage` alone, or, with none, by
     /// the server's own enclave.
@@ -39,7 +39,15 @@ pub trait Host: Send + Sync {
         plan: Bytes,
         job: Bytes,
         stage: Option<Arc<dyn TrustedStage>>,
-    ) -> Result<Vec<Bytes>, Fault>;
+    ) -> Result<Executed, Fault>;
+}
+
+#[derive(Debug)]
+pub struct Executed {
+    /// The trusted stage's sealed output.
+    pub frames: Vec<Bytes>,
+    /// What was read from the store, if the host's operators ran in the caller's process.
+    pub bytes_fetched: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

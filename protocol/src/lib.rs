@@ -29,7 +29,7 @@ pub use fault::{Fault, FaultKind, with_causes};
 pub use id::{Digest, Id};
 
 /// Raised whenever a message, or the DataFusion version that plans are serialised with, changes.
-pub const PROTOCOL_VERSION: u32 = 4;
+pub const PROTOCOL_VERSION: u32 = 5;
 
 /// Locks a mutex whose contents stay consistent even if a holder panicked.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,7 +1,8 @@
 //! Calls in both directions over one byte stream, which is all that an enclave has.
 //!
-//! A message is the lengths of its header and payload (32 bits each, little-endian), the header in
-//! CBOR, and the payload.
+//! The stream into the enclave starts with the 32 bytes of its [`Owner`](crate::stage::Owner). After
+//! that, a message is the lengths of its header and payload (32 bits each, little-endian), the
+//! header in CBOR, and the payload.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};

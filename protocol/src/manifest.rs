@@ -119,6 +119,9 @@ pub struct Table {
     /// What each of those batches held. An older writer drops this, so any may be missing.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub batch_digests: BTreeMap<String, Digest>,
+    /// The ids of the columns whose statistics may decide what is read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_by: Vec<u32>,
 }
 
 impl Table {
@@ -129,6 +132,11 @@ impl Table {
     /// Of the column with that name.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.field.name() == name)
+    }
+
+    /// The columns of its `CLUSTER BY` clause.
+    pub fn clustered(&self) -> impl Iterator<Item = &Column> {
+        self.cluster_by.iter().filter_map(|id| self.columns.iter().find(|column| column.id == *id))
     }
 
     pub fn rows(&self) -> u64 {

@@ -14,6 +14,8 @@ pub enum ObjectName {
     Lease(Lease),
     /// An object on its way into a folder.
     Staged(Id),
+    /// A copy of the keyring's entry, sealed to a recovery key.
+    Recovery(Id),
 }
 
 /// An empty object, by which a writer tells a vacuum that it is at work.
@@ -33,6 +35,7 @@ pub enum Shelf {
     Data,
     Leases,
     Staged,
+    Keys,
 }
 
 impl Shelf {
@@ -42,6 +45,7 @@ impl Shelf {
             Self::Data => "data",
             Self::Leases => "leases",
             Self::Staged => "staged",
+            Self::Keys => "keys",
         }
     }
 }
@@ -53,6 +57,7 @@ impl ObjectName {
             Self::Sealed(_) | Self::Tokens(_) => Shelf::Data,
             Self::Lease(_) => Shelf::Leases,
             Self::Staged(_) => Shelf::Staged,
+            Self::Recovery(_) => Shelf::Keys,
         }
     }
 
@@ -71,6 +76,7 @@ impl ObjectName {
         let name = match parts[..] {
             [split, "sealed"] => Self::Sealed(id(split)?),
             [split, "tokens"] => Self::Tokens(id(split)?),
+            [copy, "recovery"] => Self::Recovery(id(copy)?),
             [base, writer, renewal] => Self::Lease(Lease {
                 base: base.parse().ok()?,
                 writer: id(writer)?,
@@ -92,6 +98,7 @@ impl fmt::Display for ObjectName {
             Self::Tokens(split) => write!(f, "{split}.tokens"),
             Self::Lease(Lease { base, writer, renewal }) => write!(f, "{base}.{writer}.{renewal}"),
             Self::Staged(id) => write!(f, "{id}"),
+            Self::Recovery(id) => write!(f, "{id}.recovery"),
         }
     }
 }
@@ -105,7 +112,15 @@ mod tests {
     fn only_a_names_own_spelling_is_read_as_it() {
         let id = Id([0xab; 16]);
         let lease = Lease(super::Lease { base: 7, writer: id, renewal: 2 });
-        for name in [Manifest(0), Manifest(u64::MAX), Sealed(id), Tokens(id), lease, Staged(id)] {
+        for name in [
+            Manifest(0),
+            Manifest(u64::MAX),
+            Sealed(id),
+            Tokens(id),
+            lease,
+            Staged(id),
+            Recovery(id),
+        ] {
             let path = name.to_string();
             assert_eq!(ObjectName::parse(&path), Some(name));
             for other in [path.to_uppercase(), format!("x{path}"), format!("{path}.bak")] {

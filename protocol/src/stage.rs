@@ -54,14 +54,18 @@ pub enum Request {
     Send { receiver: u32 },
 }
 
+/// The Ed25519 public key of the only party whose jobs a stage runs. A sealed job starts with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner(#[serde(with = "serde_bytes")] pub [u8; 32]);
+
 /// A stage's invitation to send it one job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
     pub version: u32,
+    pub owner: Owner,
+    /// It opens one job, so that the host cannot run that again.
     #[serde(with = "serde_bytes")]
     pub public_key: [u8; 32],
-    /// Accepted once, so that the host cannot run a job again.
-    pub challenge: Id,
     /// Whether the image was built with hardening against load value injection.
     pub lvi_hardened: bool,
     /// An SGX report whose data is [`Offer::binding`]. Absent outside an enclave.
@@ -85,7 +89,7 @@ impl Offer {
     pub fn binding(&self, nonce: Id) -> [u8; 64] {
         let mut hasher = blake3::Hasher::new_derive_key("VeilQL 1 offer");
         hasher.update(&self.version.to_be_bytes()).update(&self.public_key);
-        hasher.update(&self.challenge.0).update(&nonce.0).update(&[self.lvi_hardened.into()]);
+        hasher.update(&self.owner.0).update(&nonce.0).update(&[self.lvi_hardened.into()]);
         let mut binding = [0; 64];
         hasher.finalize_xof().fill(&mut binding);
         binding

@@ -54,19 +54,17 @@ pub struct TlsIdentity {
     pub key: Vec<u8>,
 }
 
-#[derive(Default)]
 pub struct Access {
     pub tls: Option<TlsIdentity>,
-    pub tokens: Option<Tokens>,
-    /// Lets the server listen beyond loopback without the two above.
+    /// Needed on loopback too, which every user of the machine can reach.
+    pub tokens: Tokens,
+    /// Lets the server listen beyond loopback without TLS.
     pub danger_unprotected: bool,
 }
 
 impl Access {
     fn allows(&self, address: SocketAddr) -> bool {
-        address.ip().to_canonical().is_loopback()
-            || (self.tls.is_some() && self.tokens.is_some())
-            || self.danger_unprotected
+        address.ip().to_canonical().is_loopback() || self.tls.is_some() || self.danger_unprotected
     }
 }
 
@@ -81,7 +79,7 @@ impl Listener {
     pub async fn bind(address: SocketAddr, access: Access) -> Result<Self, Fault> {
         if !access.allows(address) {
             return Err(Fault::unavailable(format!(
-                "{address} is beyond loopback, which takes both TLS and a token, or --danger-unprotected"
+                "{address} is beyond loopback, which takes TLS, or --danger-unprotected"
             )));
         }
         let failed = |error| Fault::unavailable(format!("cannot listen on {address}: {error}"));
@@ -103,25 +101,19 @@ mod tests {
     const TOKEN: &str = "0123456789abcdef";
 
     #[test]
-    fn beyond_loopback_takes_both_guards_or_the_flag() {
-        let access = |tls: bool, tokens: bool, danger_unprotected| Access {
+    fn beyond_loopback_takes_tls_or_the_flag() {
+        let access = |tls: bool, danger_unprotected| Access {
             tls: tls.then(|| TlsIdentity { certificate: Vec::new(), key: Vec::new() }),
-            tokens: tokens.then(|| Tokens::parse(TOKEN).unwrap()),
+            tokens: Tokens::parse(TOKEN).unwrap(),
             danger_unprotected,
         };
         for near in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
-            assert!(Access::default().allows(near.parse().unwrap()));
+            assert!(access(false, false).allows(near.parse().unwrap()));
         }
         for far in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
-            let allowed = [
-                access(false, false, false),
-                access(true, false, false),
-                access(false, true, false),
-                access(true, true, false),
-                access(false, false, true),
-            ]
-            .map(|access| access.allows(far.parse().unwrap()));
-            assert_eq!(allowed, [false, false, false, true, true]);
+            let allowed = [access(false, false), access(true, false), access(false, true)]
+                .map(|access| access.allows(far.parse().unwrap()));
+            assert_eq!(allowed, [false, true, true]);
         }
     }
 

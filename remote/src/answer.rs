@@ -96,15 +96,16 @@ impl Service {
                 one_frame(&self.host.create(name, object).await?)
             }
             Call::Delete(name) => self.host.delete(name).await.map(|()| Vec::new()),
-            Call::Offer { nonce } => one_frame(&self.keeper()?.offer(nonce).await?.0),
+            Call::Offer { owner, nonce } => one_frame(&self.keeper()?.offer(owner, nonce).await?.0),
             Call::RunInEnclave => {
                 let [plan, job] = uploads(&mut incoming, outgoing).await?;
-                self.host.execute(plan, job, Some(self.keeper()?.enclave()?)).await
+                let enclave = self.keeper()?.enclave_for(&job)?;
+                Ok(self.host.execute(plan, job, Some(enclave)).await?.frames)
             }
             Call::FeedCaller => {
                 let [plan] = uploads(&mut incoming, outgoing).await?;
                 let stage = CallersStage::new(incoming, outgoing.clone());
-                self.host.execute(plan, Bytes::new(), Some(Arc::new(stage))).await
+                Ok(self.host.execute(plan, Bytes::new(), Some(Arc::new(stage))).await?.frames)
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The client's side of each call.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +12,9 @@ use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Code, Extensions, Request, Status};
 use veilql_protocol::encoding::from_cbor;
-use veilql_protocol::host::{Host, Listed};
+use veilql_protocol::host::{Executed, Host, Listed};
 use veilql_protocol::name::{ObjectName, Shelf};
-use veilql_protocol::stage::{Offer, TrustedStage};
+use veilql_protocol::stage::{Offer, Owner, TrustedStage};
 use veilql_protocol::{Fault, FaultKind, Id, PROTOCOL_VERSION, with_causes};
 
 use crate::remote_port::run_here;
@@ -29,6 +30,8 @@ const MESSAGE_BYTES: usize = 2 << 30;
 #[derive(Default)]
 pub struct Credentials<'a> {
     pub token: Option<&'a str>,
+    /// Lets the token travel beyond loopback without TLS.
+    pub danger_plain_token: bool,
     /// The authorities to trust, in PEM, in place of the system's.
     pub authorities: Option<Vec<u8>>,
 }
@@ -51,6 +54,10 @@ impl RemoteHost {
         let mut headers = MetadataMap::new();
         headers.insert(VERSION_HEADER, PROTOCOL_VERSION.into());
         if let Some(token) = credentials.token {
+            if !(address.tls || address.is_loopback() || credentials.danger_plain_token) {
+                let why = "over grpc:// anyone on the way could read your token: use grpc+tls://, or give --danger-plain-token";
+                return Err(Fault::new(FaultKind::Query, why));
+            }
             let mut bearer: AsciiMetadataValue = (format!("Bearer {}", token.trim()).parse())
                 .map_err(|_| Fault::new(FaultKind::Query, "a token is one line of ASCII"))?;
             bearer.set_sensitive(true);
@@ -69,8 +76,8 @@ impl RemoteHost {
     }
 
     /// Asks the server's enclave to invite one job. Nothing in the offer has been checked.
-    pub async fn offer(&self, nonce: Id) -> Result<Offer, Fault> {
-        only(self.call(Call::Offer { nonce }, &[]).await?)
+    pub async fn offer(&self, owner: Owner, nonce: Id) -> Result<Offer, Fault> {
+        only(self.call(Call::Offer { owner, nonce }, &[]).await?)
     }
 
     async fn call(&self, call: Call, uploads: &[Bytes]) -> Result<Vec<Bytes>, Fault> {
@@ -148,10 +155,15 @@ impl Host for RemoteHost {
         plan: Bytes,
         job: Bytes,
         stage: Option<Arc<dyn TrustedStage>>,
-    ) -> Result<Vec<Bytes>, Fault> {
-        let Some(stage) = stage else { return self.call(Call::RunInEnclave, &[plan, job]).await };
-        let (requests, answers) = self.start(Call::FeedCaller, &[plan]).await?;
-        run_here(stage.as_ref(), job, requests, answers).await
+    ) -> Result<Executed, Fault> {
+        let frames = match stage {
+            None => self.call(Call::RunInEnclave, &[plan, job]).await?,
+            Some(stage) => {
+                let (requests, answers) = self.start(Call::FeedCaller, &[plan]).await?;
+                run_here(stage.as_ref(), job, requests, answers).await?
+            }
+        };
+        Ok(Executed { frames, bytes_fetched: None })
     }
 }
 
@@ -183,6 +195,16 @@ impl Address {
         })
     }
 
+    fn host(&self) -> &str {
+        self.uri.host().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    /// No other name counts, since where it leads is up to whoever answers for it.
+    fn is_loopback(&self) -> bool {
+        self.host().eq_ignore_ascii_case("localhost")
+            || self.host().parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+    }
+
     fn url(&self) -> String {
         format!("{}://{}", if self.tls { "grpc+tls" } else { "grpc" }, self.authority)
     }
@@ -198,8 +220,7 @@ impl Address {
         if !self.tls {
             return Ok(endpoint);
         }
-        let name = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
-        let tls = ClientTlsConfig::new().domain_name(name).timeout(CONNECT_TIMEOUT);
+        let tls = ClientTlsConfig::new().domain_name(self.host()).timeout(CONNECT_TIMEOUT);
         endpoint.tls_config(match authorities {
             Some(pem) => tls.ca_certificate(Certificate::from_pem(pem)),
             None => tls.with_native_roots(),
@@ -210,6 +231,22 @@ impl Address {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The channel is lazy, so nothing is reached.
+    #[tokio::test]
+    async fn a_token_leaves_the_machine_in_the_clear_only_if_that_is_asked_for() {
+        let is_taken = |url, danger_plain_token| {
+            let credentials =
+                Credentials { token: Some("t"), danger_plain_token, ..Default::default() };
+            RemoteHost::at(url, credentials).is_ok()
+        };
+        for near in ["grpc://127.0.0.2:1", "grpc://[::1]:1", "grpc://LocalHost:1"] {
+            assert!(is_taken(near, false), "{near}");
+        }
+        for far in ["grpc://192.0.2.1:1", "grpc://localhost.example:1", "grpc://0.0.0.0:1"] {
+            assert!(!is_taken(far, false) && is_taken(far, true), "{far}");
+        }
+    }
 
     #[test]
     fn an_address_is_a_name_and_a_port_and_no_more() {

@@ -16,8 +16,8 @@ use veilql_protocol::PROTOCOL_VERSION;
 use crate::wire::{Incoming, Outgoing, VERSION_HEADER};
 use crate::{Guarded, Service, Tokens};
 
-fn admit(call: Request<()>, tokens: Option<&Tokens>) -> Result<Request<()>, Status> {
-    tokens.map_or(Ok(()), |tokens| tokens.check(call.metadata()))?;
+fn admit(call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
+    tokens.check(call.metadata())?;
     let version = call.metadata().get(VERSION_HEADER).and_then(|text| text.to_str().ok());
     if version.and_then(|text| text.parse().ok()) != Some(PROTOCOL_VERSION) {
         return Err(Status::failed_precondition(format!(
@@ -36,7 +36,7 @@ impl Service {
 }
 
 impl Guarded for Endpoint {
-    fn admit(&self, call: Request<()>, tokens: Option<&Tokens>) -> Result<Request<()>, Status> {
+    fn admit(&self, call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
         admit(call, tokens)
     }
 
@@ -127,7 +127,8 @@ mod tests {
             if let Some(version) = version {
                 call.metadata_mut().insert(VERSION_HEADER, version.into());
             }
-            admit(call, None).is_ok()
+            call.metadata_mut().insert("authorization", "Bearer 0123456789abcdef".parse().unwrap());
+            admit(call, &Tokens::parse("0123456789abcdef").unwrap()).is_ok()
         };
         let versions = [Some(PROTOCOL_VERSION), Some(PROTOCOL_VERSION + 1), None];
         assert_eq!(versions.map(admitted), [true, false, false]);

@@ -21,7 +21,7 @@ use crate::{Listener, TlsIdentity, Tokens};
 pub trait Guarded: FlightService {
     /// Sees each call's headers before any of its body is read.
     /// `tokens` are the listener's.
-    fn admit(&self, call: Request<()>, tokens: Option<&Tokens>) -> Result<Request<()>, Status>;
+    fn admit(&self, call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status>;
 
     fn largest_grpc_message(&self) -> usize;
 }
@@ -56,7 +56,7 @@ pub async fn serve(
         .max_decoding_message_size(service.largest_grpc_message());
     let endpoint = InterceptedService::new(flight, move |call: Request<()>| {
         let peer = call.remote_addr().map(tracing::field::display);
-        service.admit(call, access.tokens.as_ref()).inspect_err(|refusal| {
+        service.admit(call, &access.tokens).inspect_err(|refusal| {
             if refusal.code() == tonic::Code::Unauthenticated {
                 tracing::warn!(peer, "token refused");
             }

@@ -27,7 +27,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use veilql_protocol::encoding::{from_cbor, to_cbor};
 use veilql_protocol::name::{ObjectName, Shelf};
-use veilql_protocol::stage::Request;
+use veilql_protocol::stage::{Owner, Request};
 use veilql_protocol::{Fault, Id, with_causes};
 
 /// The gRPC header that names the caller's protocol version.
@@ -57,6 +57,7 @@ pub(crate) enum Call {
     Delete(ObjectName),
     /// Asks the server's enclave to invite a job.
     Offer {
+        owner: Owner,
         nonce: Id,
     },
     /// Uploads the host's plan and the sealed job.

@@ -16,6 +16,7 @@ const SGX_EXTENSION: [u64; 7] = [1, 2, 840, 113_741, 1, 13, 1];
 const SGX_EXTENSION_DER: [u8; 9] = [0x2a, 0x86, 0x48, 0x86, 0xf8, 0x4d, 1, 13, 1];
 const PLATFORM_SERIAL: u64 = 99;
 /// Offsets in an SGX report, and the length of the part that a quote holds.
+const MISCSELECT: usize = 16;
 const ATTRIBUTES: usize = 48;
 const SIGNER: usize = 128;
 const REPORT_DATA: usize = 320;
@@ -30,7 +31,9 @@ pub struct Conditions {
     pub expired: bool,
     pub revoked: bool,
     pub smt: bool,
-    pub debug: bool,
+    /// The bits in which the enclave differs from one that was loaded as its image asks.
+    pub attributes: u128,
+    pub miscselect: u8,
     /// The quoting service answers with its last quote.
     pub replay: bool,
 }
@@ -58,7 +61,9 @@ impl Authority {
     /// A DCAP quote, of version 3.
     pub fn quote(&self, report: &[u8], family: u8, conditions: &Conditions) -> Vec<u8> {
         let mut body = report[..REPORT_BODY].to_vec();
-        body[ATTRIBUTES] |= u8::from(conditions.debug) << 1;
+        let changes = conditions.attributes.to_le_bytes();
+        body[ATTRIBUTES..].iter_mut().zip(changes).for_each(|(byte, change)| *byte ^= change);
+        body[MISCSELECT] ^= conditions.miscselect;
         let vendor = hex::decode(INTEL_VENDOR_ID).unwrap();
         let signed = [&[3, 0, 2, 0][..], &[0; 8], &vendor, &[0; 20], &body].concat();
 

@@ -8,7 +8,7 @@ mod services;
 use std::sync::{Arc, mpsc};
 
 use serde_json::{Value, json};
-use veilql::{Database, ErrorKind, Options, Output, Placement};
+use veilql::{Database, ErrorKind, Integrity, Options, Output, Placement};
 
 use crate::support::{Message, Nodes, Ran, Scratch, Server, TestHost, cells, refused, rows};
 use authority::{Conditions, PLATFORM_ID};
@@ -62,12 +62,17 @@ async fn keys_go_only_to_an_enclave_whose_quote_passes() {
     let deployment = Deployment::start().await;
     let by_image = deployment.scratch.options(Placement::Sgx);
     let under_root = by_image.clone().danger_sgx_root(deployment.services.authority.root());
+    let stranger = deployment.query(under_root.clone()).await.unwrap_err().to_string();
+    assert!(stranger.contains("you have not accepted its platform"), "{stranger}");
+    deployment.scratch.run(&["enclave", "accept", &"5b".repeat(16)]).succeeded();
+    deployment.query(under_root.clone()).await.unwrap_err();
+    deployment.scratch.shell(stranger.split('`').nth(1).unwrap()).succeeded();
     let output = deployment.query(under_root).await.unwrap();
     assert_eq!(cells(&output.batches), [["3"]]);
     let receipt = output.receipt;
     assert_eq!(receipt.measurement.as_ref(), Some(&deployment.measurement));
     assert_eq!(receipt.attestation.unwrap().platform, hex::encode(PLATFORM_ID));
-    assert!(receipt.danger_trust_emulated, "a root for tests must show in the receipt");
+    assert_eq!(receipt.integrity, Integrity::HostTrusted, "a root for tests must show");
 
     let refusal = deployment.query(by_image).await.unwrap_err();
     assert!(refusal.to_string().contains("does not verify"), "{refusal}");
@@ -75,7 +80,8 @@ async fn keys_go_only_to_an_enclave_whose_quote_passes() {
     let sound = Conditions::default;
     let subject_to =
         |advisories| Conditions { status: Some("SWHardeningNeeded"), advisories, ..sound() };
-    let (lvi, other) = (subject_to(&["INTEL-SA-00334"]), subject_to(&["INTEL-SA-00615"]));
+    let (lvi, other) = (subject_to(&["INTEL-SA-00334"]), subject_to(&["INTEL-SA-00289"]));
+    let loaded_with = |attributes| Conditions { attributes, ..sound() };
     let old = Conditions { status: Some("OutOfDate"), ..sound() };
     let smt = Conditions { smt: true, ..sound() };
     for (conditions, policy, reason) in [
@@ -85,15 +91,24 @@ async fn keys_go_only_to_an_enclave_whose_quote_passes() {
             Some("not that of an expected image"),
         ),
         (Conditions { replay: true, ..sound() }, json!({}), Some("it is replayed")),
-        (Conditions { debug: true, ..sound() }, json!({}), Some("in debug mode")),
+        (loaded_with(1 << 1), json!({}), Some("in debug mode")),
+        // MODE64BIT, the provisioning key, AEX-Notify, AVX and AMX.
+        (loaded_with(1 << 2), json!({}), Some("other settings")),
+        (loaded_with(1 << 4), json!({}), Some("other settings")),
+        (loaded_with(1 << 10), json!({}), Some("other settings")),
+        (loaded_with(1 << 66), json!({}), Some("other settings")),
+        (loaded_with(3 << 81), json!({}), Some("other settings")),
+        (Conditions { miscselect: 1, ..sound() }, json!({}), Some("MISCSELECT 0x1")),
+        // A server with every patch.
+        (Conditions { smt: true, ..subject_to(&["INTEL-SA-00615"]) }, json!({}), None),
         (Conditions { expired: true, ..sound() }, json!({}), Some("collateral has expired")),
         (Conditions { revoked: true, ..sound() }, json!({}), Some("Revoked")),
         (lvi, json!({"advisories": ["INTEL-SA-00334"]}), Some("load value injection")),
-        (other.clone(), json!({}), Some("subject to INTEL-SA-00615")),
-        (other, json!({"advisories": ["INTEL-SA-00615"]}), None),
+        (other.clone(), json!({}), Some("subject to INTEL-SA-00289")),
+        (other, json!({"advisories": ["INTEL-SA-00289"]}), None),
         (old.clone(), json!({}), Some("TCB status is OutOfDate")),
         (old, json!({"tcb_statuses": ["OutOfDate"]}), None),
-        (smt.clone(), json!({}), Some("the platform has smt")),
+        (smt.clone(), json!({"configurations": []}), Some("the platform has smt")),
         (smt, json!({"configurations": ["smt"]}), None),
         (sound(), json!({"min_tcb_evaluation": 18}), Some("evaluation 17")),
         (sound(), json!({"platforms": ["00".repeat(16)]}), Some("the platform is 5a5a")),
@@ -122,6 +137,7 @@ async fn every_enclave_of_a_cluster_must_pass_before_any_gets_keys() {
         nodes.add(&scratch, executor);
     }
     let options = scratch.options(Placement::Sgx).danger_sgx_root(services.authority.root());
+    Database::accept_platform(&options, &hex::encode(PLATFORM_ID)).unwrap();
     let database =
         Database::open(scratch.store(), &options.cluster(nodes.address())).await.unwrap();
     let output = database.sql("SELECT sum(x) FROM t").await.unwrap();

@@ -16,7 +16,9 @@ fn a_real_quote_passes_only_whole_in_date_and_within_the_policy() {
     let measurement = hex::encode(&real.bytes[MEASUREMENT]);
     let lenient = policy_that_accepts(&real);
     let appraise = |quote: &Quote, policy: &Value, time| {
-        let appraiser = Appraiser::new(Policy::parse(policy.to_string().as_bytes()).unwrap());
+        let appraiser = Appraiser::new(
+            Policy::parse(policy.to_string().as_bytes()).unwrap().for_this_machine(),
+        );
         let data = real.bytes[REPORT_DATA].try_into().unwrap();
         appraiser.appraise(quote, &data, false, UNIX_EPOCH + time).map_err(|fault| fault.message)
     };

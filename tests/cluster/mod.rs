@@ -25,7 +25,10 @@ async fn the_command_and_the_gateway_run_on_both_executors() {
 
     let receipt: Value =
         serde_json::from_slice(&std::fs::read(scratch.path("receipt")).unwrap()).unwrap();
-    assert_eq!((&receipt["integrity"], &receipt["splits_read"]), (&"verified".into(), &8.into()));
+    assert_eq!(
+        (&receipt["integrity"], &receipt["splits_read"]),
+        (&"host-trusted".into(), &8.into())
+    );
     assert_eq!(receipt["danger_trust_emulated"], true);
     let logged = nodes.tasks_run();
     for (executor, &tasks) in nodes.executors.iter().zip(&logged) {
@@ -37,7 +40,7 @@ async fn the_command_and_the_gateway_run_on_both_executors() {
     }
 
     let gateway = Server::gateway(&scratch, "db", &on_cluster);
-    let mut client = crate::gateway::Client::anonymous(&gateway).await;
+    let mut client = crate::gateway::Client::without_id(&gateway).await;
     assert_eq!(client.rows(query).await, ["3998000", "4000000"]);
     assert!(nodes.tasks_run().iter().sum::<usize>() > logged.iter().sum());
 }
@@ -51,10 +54,10 @@ async fn explain_shows_the_stages_and_what_the_shuffle_leaks() {
     let query = "SELECT v % 5, avg(v) FROM t WHERE v > (SELECT avg(v) FROM t) GROUP BY 1";
     let explained = async |how: &str| rows(&database, &format!("{how} {query}")).await.join("\n");
     for (how, words) in [
-        ("EXPLAIN", &["a constant of a later job", "tasks=4, output=keyed by", "mode=Partial"][..]),
-        ("EXPLAIN LEAKAGE", &["shuffle|ordinary:", "how long texts are"]),
-        ("SET veilql.shuffle = 'private'; EXPLAIN", &["dealt to 4, stream_bytes=", "mixed by"]),
+        ("EXPLAIN", &["a constant of a later job", "dealt to 4, stream_bytes=", "mixed by"][..]),
         ("EXPLAIN LEAKAGE", &["shuffle|private:"]),
+        ("SET veilql.shuffle = 'ordinary'; EXPLAIN", &["tasks=4, output=keyed by", "mode=Partial"]),
+        ("EXPLAIN LEAKAGE", &["shuffle|ordinary:", "how long texts are"]),
     ] {
         let text = explained(how).await;
         assert!(words.iter().all(|it| text.contains(it)), "{text}");
@@ -68,7 +71,7 @@ async fn explain_shows_the_stages_and_what_the_shuffle_leaks() {
         .await
         .unwrap();
     assert_eq!(cells(&output.batches), [["5"]]);
-    assert_eq!(output.receipt.integrity, Integrity::HostComputed);
+    assert!(output.receipt.host_operators.contains(&"filter".to_owned()));
 }
 
 #[tokio::test]
@@ -104,6 +107,7 @@ async fn an_executor_that_is_killed_in_a_query_costs_only_time() {
         nodes.add(&scratch, nodes.executor(&scratch, &[]));
     }
     let database = nodes.open(&scratch).await;
+    rows(&database, "SET veilql.shuffle = 'ordinary'").await;
     // The first stages are quick, and the executor is killed while it holds their output.
     let query = "SELECT count(*) FROM (SELECT DISTINCT v FROM t) a JOIN (SELECT DISTINCT v FROM t) b ON (a.v + b.v) % 4000 = 1";
     let running = tokio::spawn(async move { database.sql(query).await });
@@ -114,8 +118,22 @@ async fn an_executor_that_is_killed_in_a_query_costs_only_time() {
 
     let output = running.await.unwrap().unwrap();
     assert_eq!(cells(&output.batches), [["4000"]]);
-    assert_eq!(output.receipt.integrity, Integrity::Verified);
+    assert_eq!(output.receipt.integrity, Integrity::HostTrusted);
     assert!(nodes.tasks_run()[0] > before);
+}
+
+#[tokio::test]
+async fn an_executor_waits_for_a_scheduler_that_is_away() {
+    let scratch = Scratch::new();
+    scratch.create_with(500, TABLE).await;
+    let mut nodes = Nodes::without_executors(&scratch, &[]);
+    nodes.add(&scratch, nodes.executor(&scratch, &[]));
+    let again = scratch.command(&["cluster", "scheduler", "--listen", nodes.address()]);
+    nodes.scheduler.process.kill().unwrap();
+    eventually(|| nodes.executors[0].log().contains("lost the scheduler"));
+    nodes.scheduler = Server::of(&scratch, again);
+    eventually(|| nodes.executors[0].log().contains("joined the scheduler again"));
+    assert_eq!(rows(&nodes.open(&scratch).await, "SELECT sum(v) FROM t").await, ["7998000"]);
 }
 
 #[tokio::test]

@@ -29,7 +29,12 @@ impl Engines {
         let nodes = (mode == Mode::Cluster).then(|| Nodes::start(&scratch, &[]));
         let (database, host) = match &nodes {
             Some(nodes) => (nodes.create(&scratch, 7).await, TestHost::default()),
-            None => scratch.create_watched(placement).await,
+            None => {
+                // Splits of three rows or more can be skipped, and writes merge the others.
+                let host = TestHost::default();
+                let options = host.install(scratch.options(placement).split_rows(96));
+                (Database::create(scratch.store(), &options).await.unwrap(), host)
+            }
         };
         rows(&database, "SET veilql.allow_weakening = true").await;
         Self { database, host, mode, oracles: Oracles::start(), _nodes: nodes, _scratch: scratch }

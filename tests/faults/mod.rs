@@ -53,6 +53,9 @@ impl Template {
         let opened = Database::open(copy.store(), &self.options(copy)).await;
         let database = opened.unwrap_or_else(|error| panic!("{trial}: {error}"));
         database.verify().await.unwrap_or_else(|error| panic!("{trial}: {error}"));
+        let bare = self.options(copy).keyring(copy.path("recovered"));
+        let recovered = Database::recover(copy.store(), &bare, &self.key, None).await;
+        recovered.unwrap_or_else(|error| panic!("{trial}: {error}"));
         let contents = rows(&database, CONTENTS).await.remove(0);
         let has_landed = contents == work.result();
         assert!(has_landed || contents == "10|10", "{trial}: {contents}");
@@ -63,7 +66,8 @@ impl Template {
         let purge = VacuumOptions::new().retain(Duration::ZERO).evict_writers();
         database.vacuum(&purge).await.unwrap();
         let stored = database.verify().await.unwrap().objects;
-        assert_eq!(copy.objects().len() as u64, stored, "{trial}");
+        let copies = copy.objects_of_kind("recovery").len();
+        assert_eq!((copy.objects().len() - copies) as u64, stored, "{trial}");
         if work == Work::Rotation {
             let (old, new) = (&self.keys, Reader::of(copy));
             assert_ne!(old.master, new.master);

@@ -109,3 +109,14 @@ fn an_export_goes_only_where_it_should_and_holds_only_its_rows() {
     scratch.sql("COPY t TO 't.arrow'").failed(3, "integrity");
     assert_eq!(fs::read(scratch.path("t.arrow")).unwrap(), exported);
 }
+
+#[test]
+fn an_export_that_fails_leaves_the_older_file_whole() {
+    let scratch = Scratch::initialised();
+    let copy = "veilql sql db -c \"COPY (SELECT * FROM range(100000)) TO 'out/t.csv'\"";
+    scratch.shell("mkdir out; echo older > out/t.csv; chmod 640 out/t.csv").succeeded();
+    scratch.shell(&format!("trap '' XFSZ; ulimit -f 64; {copy}")).failed(1, "File too large");
+    assert_eq!(scratch.shell("ls -A out; cat out/t.csv").out, "t.csv\nolder\n");
+    let replaced = scratch.shell(&format!("{copy}; stat -c %a out/t.csv; wc -l < out/t.csv"));
+    assert_eq!(replaced.out, "640\n100001\n");
+}

@@ -107,7 +107,7 @@ fn a_newer_keyring_or_state_file_is_refused_by_name() {
     for name in ["keyring", "state"] {
         let scratch = format_1();
         let text = std::fs::read_to_string(scratch.path(name)).unwrap();
-        scratch.write(name, text.replace("\"format\": 1", "\"format\": 2"));
-        scratch.sql("SELECT 1").failed(1, "is in format 2, and this release reads format 1");
+        scratch.write(name, text.replace("\"format\": 1", "\"format\": 3"));
+        scratch.sql("SELECT 1").failed(1, "is in format 3, and this release reads up to format 2");
     }
 }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
 use veilql::{ErrorKind, Placement};
-use veilql_cryptoboxes::handover::{Inbox, Recipient};
+use veilql_cryptoboxes::handover::{Inbox, OwnerKey, Recipient};
 use veilql_cryptoboxes::stream::{JobKey, Purpose};
 use veilql_cryptoboxes::{FrameAddress, MasterKey, random_id};
 use veilql_protocol::encoding::{from_cbor, from_ipc, to_cbor};
@@ -23,7 +23,7 @@ use veilql_protocol::{Digest, Fault, PROTOCOL_VERSION};
 use veilql_remote::{Credentials, RemoteHost};
 
 use super::{assert_no_bug, bytes_like};
-use crate::support::{Message, Reader, Scratch, Server, rows};
+use crate::support::{HOST_TOKEN, Message, Reader, Scratch, Server, rows};
 
 const SETUP: &str = "CREATE TABLE t (k INT ENCRYPTED WITH OPE, v TEXT, p INT PLAIN);
     INSERT INTO t VALUES (1, 'a', 1), (2, 'b', 2), (3, NULL, 3)";
@@ -78,11 +78,10 @@ fn frames_and_jobs() {
         assert!(receiver().open(&frame).is_err(), "seed {seed}");
     }
 
-    let inbox = Inbox::generate();
-    let sample = [Recipient::in_process(&inbox).seal(b"job").unwrap()];
-    for (seed, mut job) in bytes_like(&sample, 0..500) {
-        // Under a challenge that is open, or nothing more would be read.
-        job.iter_mut().zip(inbox.offer().challenge.0).for_each(|(byte, own)| *byte = own);
+    let key = OwnerKey::generate();
+    let inbox = Inbox::locked_to(key.owner());
+    let sample = [Recipient::in_process(&inbox, key).unwrap().seal(b"job").unwrap()];
+    for (seed, job) in bytes_like(&sample, 0..500) {
         assert!(inbox.open(&job).is_err(), "seed {seed}");
     }
 }
@@ -116,10 +115,11 @@ fn the_enclaves_link_offers_and_names() {
     }
     assert!(calls > 0);
 
-    let offer = [to_cbor(&Inbox::generate().offer()).unwrap()];
+    let key = OwnerKey::generate();
+    let offer = [to_cbor(&Inbox::locked_to(key.owner()).offer()).unwrap()];
     let offers = bytes_like(&offer, 0..1000).filter_map(|(_, it)| from_cbor::<Offer>(&it).ok());
     for offer in offers {
-        assert!(Recipient::danger_emulated(offer, random_id(), &[0; 32]).is_err());
+        assert!(Recipient::danger_emulated(&offer, key.clone(), random_id(), &[0; 32]).is_err());
     }
 
     let names = [ObjectName::Manifest(7), ObjectName::Sealed(random_id())];
@@ -186,7 +186,8 @@ async fn a_server_outlives_mutated_plans_and_calls() {
     let scratch = Scratch::new();
     let (_, _, [plan, _]) = plan_and_batch(&scratch).await;
     let server = Server::start(&scratch, &[]);
-    let host = RemoteHost::at(&server.url, Credentials::default()).unwrap();
+    let credentials = Credentials { token: Some(HOST_TOKEN), ..Credentials::default() };
+    let host = RemoteHost::at(&server.url, credentials).unwrap();
     let run = |plan: Vec<u8>| host.execute(plan.into(), Bytes::new(), Some(Arc::new(Puller)));
     for (seed, mutated) in bytes_like(std::slice::from_ref(&plan), 0..600) {
         let _ = run(mutated).await;
@@ -209,6 +210,8 @@ async fn a_server_outlives_mutated_plans_and_calls() {
         let mut call =
             tonic::Request::new(stream::iter([FlightData::new().with_app_metadata(header)]));
         call.metadata_mut().insert("veilql-protocol", PROTOCOL_VERSION.into());
+        let bearer = format!("Bearer {HOST_TOKEN}").parse().unwrap();
+        call.metadata_mut().insert("authorization", bearer);
         let replies = flight.do_exchange(call).await.unwrap().into_inner();
         assert!(replies.count().await > 0, "seed {seed}");
     }

@@ -28,11 +28,11 @@ def rows_of(cursor: Any, sql: str, *parameters: object) -> list[tuple[Any, ...]]
     return [tuple(row.values()) for row in table_of(cursor, sql, *parameters).to_pylist()]
 
 
-def integrity_of(cursor: Any) -> str:
+def uses_host(cursor: Any) -> bool:
     metadata = table_of(cursor, LOOK_UP, "zq9x one", NUMBER).schema.metadata
     receipt = json.loads(metadata[b"veilql.receipt"])
-    assert receipt["enclave"] == "emulated", receipt
-    return str(receipt["integrity"])
+    assert (receipt["enclave"], receipt["integrity"]) == ("emulated", "host-trusted"), receipt
+    return bool(receipt["host_operators"])
 
 
 def refusal_of(action: Any) -> str:
@@ -118,10 +118,10 @@ def check_catalog(connection: Any) -> None:
 def check_settings(cursor: Any) -> None:
     with connect(username="any", password=TOKEN) as other, other.cursor() as second:
         cursor.execute("SET veilql.integrity = 'strict'")
-        assert (integrity_of(cursor), integrity_of(second)) == ("verified", "host-computed")
+        assert (uses_host(cursor), uses_host(second)) == (False, True)
         cursor.execute("SET veilql.integrity = 'default'")
         second.executescript("SET veilql.integrity = 'strict'")
-        assert (integrity_of(cursor), integrity_of(second)) == ("host-computed", "verified")
+        assert (uses_host(cursor), uses_host(second)) == (True, False)
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use super::{Client, numbers};
 use crate::server::table_of;
-use crate::support::{Scratch, Server};
+use crate::support::{GATEWAY_TOKEN, Scratch, Server};
 
 const CLIENTS: i64 = 32;
 const DURATION: Duration = Duration::from_secs(60);
@@ -43,7 +43,11 @@ async fn a_minute_of_queries_and_loads_gives_right_answers_in_flat_memory() {
     scratch.sql(&table_of(1000)).succeeded();
     let stage = ["--enclave", "emulated", "--danger-trust-emulated"];
     let gateway = Server::gateway(&scratch, &host.url, &stage);
-    let member = async |number| Member { client: Client::of(&gateway, "").await, number, loads: 0 };
+    let member = async |number| Member {
+        client: Client::of(&gateway, GATEWAY_TOKEN).await,
+        number,
+        loads: 0,
+    };
     let mut members = join_all((0..CLIENTS).map(member)).await;
     let resident = || [&gateway, &host].map(|server| server.usage().resident_mib());
 

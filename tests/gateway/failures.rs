@@ -11,7 +11,7 @@ use tonic::Code::{DataLoss, FailedPrecondition, InvalidArgument, NotFound, Resou
 
 use super::{Client, append_to, database, numbers};
 use crate::server::{ENDLESS, table_of};
-use crate::support::{Server, eventually};
+use crate::support::{GATEWAY_TOKEN, Server, eventually};
 
 /// Runs `call`, and drops it once `happened`.
 async fn until(call: impl Future, mut happened: impl FnMut() -> bool) {
@@ -30,7 +30,7 @@ async fn until(call: impl Future, mut happened: impl FnMut() -> bool) {
 async fn tampering_is_an_error_status_with_no_rows_before_it() {
     let scratch = database(&format!("{}; INSERT INTO t VALUES (1, 1)", table_of(20_000)));
     let gateway = Server::gateway(&scratch, "db", &[]);
-    let mut client = Client::anonymous(&gateway).await;
+    let mut client = Client::without_id(&gateway).await;
     let receipt = client.start("SELECT * FROM t").await.unwrap().app_metadata;
     assert!(receipt.starts_with(br#"{"integrity":"verified""#), "{receipt:?}");
 
@@ -47,7 +47,7 @@ async fn each_limit_has_its_own_refusal() {
     let scratch = database(&table_of(1000));
     let limits = "--max-result-mib 1 --max-plan-depth 20 --max-memory-mib 64 --max-message-mib 1";
     let gateway = Server::gateway(&scratch, "db", &limits.split(' ').collect::<Vec<_>>());
-    let mut client = Client::of(&gateway, "").await;
+    let mut client = Client::of(&gateway, GATEWAY_TOKEN).await;
     for (sql, reason) in [
         ("SELECT a.v FROM t a, t b, t c, t d".to_owned(), "the result exceeds the limit of 1 MiB"),
         (format!("SELECT 1{}", " + 1".repeat(20)), "20 levels in an expression"),
@@ -78,7 +78,7 @@ async fn each_limit_has_its_own_refusal() {
 async fn a_cancelled_query_stops_and_a_cancelled_ingest_commits_nothing() {
     let scratch = database(&table_of(10_000));
     let gateway = Server::gateway(&scratch, "db", &["--max-queries", "1", "--audit-log", "audit"]);
-    let mut client = Client::anonymous(&gateway).await;
+    let mut client = Client::without_id(&gateway).await;
     let before = gateway.usage().ticks();
     until(client.start(ENDLESS), || gateway.usage().ticks() > before + 100).await;
     assert_eq!(client.rows("SELECT count(v) FROM t").await, ["10000"]);
@@ -100,13 +100,13 @@ async fn a_setting_never_lapses_unseen() {
     const STRICT: &str = "SET veilql.integrity = 'strict'";
     let scratch = database("SELECT 1");
     let gateway = Server::gateway(&scratch, "db", &[]);
-    Client::anonymous(&gateway).await.refused(STRICT, FailedPrecondition, "would not last").await;
-    let mut client = Client::of(&gateway, "").await;
+    Client::without_id(&gateway).await.refused(STRICT, FailedPrecondition, "would not last").await;
+    let mut client = Client::of(&gateway, GATEWAY_TOKEN).await;
     client.rows(STRICT).await;
     drop(gateway);
 
     let restarted = Server::gateway(&scratch, "db", &[]);
-    let mut reconnected = Client::anonymous(&restarted).await;
+    let mut reconnected = Client::without_id(&restarted).await;
     reconnected.0.set_token(client.0.token().unwrap().clone());
     reconnected.refused("SELECT 1", FailedPrecondition, "connect again").await;
 }
@@ -115,7 +115,7 @@ async fn a_setting_never_lapses_unseen() {
 async fn ingests_that_wait_hold_up_neither_each_other_nor_queries() {
     let scratch = database("CREATE TABLE t (v BIGINT)");
     let gateway = Server::gateway(&scratch, "db", &["--max-queries", "1", "--audit-log", "audit"]);
-    let mut client = Client::anonymous(&gateway).await;
+    let mut client = Client::without_id(&gateway).await;
     let entries = || std::fs::read_to_string(scratch.path("audit")).unwrap().lines().count() - 1;
 
     let (release, released) = futures::channel::oneshot::channel();

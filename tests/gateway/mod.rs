@@ -1,5 +1,6 @@
 //! `veilql serve`, and its Flight SQL clients.
 
+mod audit;
 mod crowd;
 mod failures;
 mod roles;
@@ -17,21 +18,25 @@ use futures::TryStreamExt;
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
-use crate::support::{Scratch, Server, cells};
-
-const TOKEN: &str = "a-token-for-the-gateway";
+use crate::support::{GATEWAY_TOKEN, Scratch, Server, cells};
 
 pub struct Client(FlightSqlServiceClient<Channel>);
 
 impl Client {
-    /// It carries no connection id.
-    pub async fn anonymous(gateway: &Server) -> Self {
+    pub async fn without_token(gateway: &Server) -> Self {
         let endpoint = Channel::from_shared(format!("http://{}", gateway.address())).unwrap();
         Self(FlightSqlServiceClient::new(endpoint.connect().await.unwrap()))
     }
 
-    async fn of(gateway: &Server, token: &str) -> Self {
-        let mut client = Self::anonymous(gateway).await;
+    /// It carries no connection id.
+    pub async fn without_id(gateway: &Server) -> Self {
+        let mut client = Self::without_token(gateway).await;
+        client.0.set_token(GATEWAY_TOKEN.to_owned());
+        client
+    }
+
+    pub async fn of(gateway: &Server, token: &str) -> Self {
+        let mut client = Self::without_token(gateway).await;
         client.0.handshake("", token).await.unwrap();
         client
     }
@@ -50,7 +55,7 @@ impl Client {
         cells(&self.fetch(&info).await.unwrap()).iter().map(|row| row.join("|")).collect()
     }
 
-    async fn refused(&mut self, sql: &str, code: Code, reason: &str) {
+    pub async fn refused(&mut self, sql: &str, code: Code, reason: &str) {
         let refusal = self.start(sql).await.expect_err(sql);
         assert!(refusal.code() == code && refusal.message().contains(reason), "{sql}: {refusal}");
     }
@@ -98,7 +103,7 @@ fn database(script: &str) -> Scratch {
 async fn every_listed_type_can_be_declared() {
     let scratch = database("SELECT 1");
     let gateway = Server::gateway(&scratch, "db", &[]);
-    let mut client = Client::anonymous(&gateway).await;
+    let mut client = Client::without_id(&gateway).await;
     let info = client.0.get_xdbc_type_info(CommandGetXdbcTypeInfo::default()).await.unwrap();
     let types = cells(&client.fetch(&info).await.unwrap());
     let columns: Vec<_> = types.iter().map(|row| format!("of_{0} {0}", row[0])).collect();

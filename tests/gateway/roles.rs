@@ -1,24 +1,24 @@
-//! Tokens, what each allows, and the record of their use.
+//! Tokens, and what each allows.
 
 use arrow_flight::sql::CommandGetTables;
-use serde_json::{Value, json};
+use serde_json::json;
 use tonic::Code::{InvalidArgument, NotFound, PermissionDenied, Unauthenticated};
 
 use super::{Client, database, numbers};
 use crate::support::{Ran, Scratch, Server, cells, leak};
 
-const SETUP: &str = "
+pub const SETUP: &str = "
     CREATE TABLE staff (zq9x_pay INT ENCRYPTED WITH OPE, id INT ENCRYPTED WITH DET(d), dept TEXT);
     INSERT INTO staff VALUES (100, 1, 'lab'), (200, 2, 'law');
     CREATE TABLE zq9x_secrets (id INT ENCRYPTED WITH DET(d)); CREATE TABLE notes (v BIGINT)";
-const READER: &str = "the-token-of-the-reader";
-const WRITER: &str = "the-token-of-the-writer";
+pub const READER: &str = "the-token-of-the-reader";
+pub const WRITER: &str = "the-token-of-the-writer";
 
-fn start(scratch: &Scratch) -> Server {
+pub fn start(scratch: &Scratch) -> Server {
     let tables = json!({"staff": ["id", "dept"], "notes": "*"});
     let tokens = json!([
         {"name": "reader", "token": READER, "tables": tables},
-        {"name": "writer", "token": WRITER, "tables": tables, "write": true},
+        {"name": "writer", "token": WRITER, "tables": tables, "write": true, "protect": true},
     ]);
     scratch.write("tokens", tokens.to_string());
     Server::gateway(scratch, "db", &["--token-file", "tokens", "--audit-log", "audit"])
@@ -74,7 +74,10 @@ async fn no_part_of_a_statement_reaches_beyond_the_role() {
 async fn a_write_takes_the_right_to_a_whole_table_and_reaches_no_file() {
     let scratch = database(SETUP);
     let gateway = start(&scratch);
-    Client::anonymous(&gateway).await.refused("SELECT 1", Unauthenticated, "needs a token").await;
+    Client::without_token(&gateway)
+        .await
+        .refused("SELECT 1", Unauthenticated, "needs a token")
+        .await;
     let [mut reader, mut writer] =
         [Client::of(&gateway, READER).await, Client::of(&gateway, WRITER).await];
     for sql in ["INSERT INTO notes VALUES (1)", "DROP TABLE notes", "CREATE TABLE t (x INT)"] {
@@ -121,57 +124,7 @@ async fn a_write_takes_the_right_to_a_whole_table_and_reaches_no_file() {
     Ran::of(shared.env("VEILQL_TOKEN", READER)).failed(1, "which the host knows");
     // An address for documentation, which no machine has.
     let far = scratch.run(&["serve", "db", "--listen", "192.0.2.1:0", "--token-file", "tokens"]);
-    far.failed(1, "takes both TLS and a token");
-}
-
-#[tokio::test]
-async fn the_audit_log_says_who_read_what_and_shows_a_change() {
-    let scratch = database(SETUP);
-    let serve = || scratch.run(&["serve", "db", "--listen", "127.0.0.1:0", "--audit-log", "audit"]);
-    let audit = || scratch.run(&["audit", "db", "--audit-log", "audit"]);
-    let gateway = start(&scratch);
-    serve().failed(1, "another gateway");
-    let mut reader = Client::of(&gateway, READER).await;
-    reader.rows("SELECT dept FROM staff WHERE id = 1").await;
-    reader.rows("SELECT count(*) FROM staff").await;
-    drop(gateway);
-
-    // As a crash in the middle of an append leaves it.
-    let log = || std::fs::read_to_string(scratch.path("audit")).unwrap();
-    scratch.write("audit", log() + "0123");
-    let gateway = start(&scratch);
-    Client::of(&gateway, WRITER).await.ingest("notes", numbers([1])).await.unwrap();
-    drop(gateway);
-
-    let entries = audit().succeeded().out;
-    let entries = entries.lines().map(|line| {
-        let entry: Value = serde_json::from_str(line).unwrap();
-        assert!(entry["time"].as_str().unwrap().ends_with('Z'));
-        json!(["who", "action", "tables", "columns"].map(|name| &entry[name]))
-    });
-    let expected = [
-        json!(["reader", "read", ["staff"], ["staff.dept", "staff.id"]]),
-        json!(["reader", "read", ["staff"], []]),
-        json!(["writer", "append", ["notes"], []]),
-    ];
-    assert_eq!(entries.collect::<Vec<_>>(), expected);
-
-    let whole = log();
-    let [header, first, second, third] =
-        whole.split_inclusive('\n').collect::<Vec<_>>().try_into().unwrap();
-    assert!(!whole.contains("reader") && !whole.contains(&hex::encode("reader")));
-    scratch.write("audit", whole.trim_end());
-    assert_eq!(audit().succeeded().out.lines().count(), 3);
-    for changed in [[header, second, third], [header, second, first], [header, "00", first]] {
-        scratch.write("audit", changed.concat());
-        audit().failed(3, "line 2 is damaged");
-    }
-    serve().failed(3, "line 2 is damaged");
-    scratch.write("audit", whole.replacen("log 1", "log 2", 1));
-    audit().failed(1, "it is in format 2");
-    scratch.write("audit", "some other file");
-    serve().failed(1, "not an audit log");
-    assert_eq!(log(), "some other file");
+    far.failed(1, "takes TLS");
 }
 
 #[tokio::test]
@@ -184,7 +137,8 @@ async fn views_and_changes_reach_no_further_than_the_role() {
     let tables = json!({"staff": ["id", "dept"], "everything": ["dept"], "rich": "*", "notes": "*", "own": "*"});
     scratch.write(
         "tokens",
-        json!([{"name": "w", "token": WRITER, "tables": tables, "write": true}]).to_string(),
+        json!([{"name": "w", "token": WRITER, "tables": tables, "write": true, "protect": true}])
+            .to_string(),
     );
     let gateway = Server::gateway(&scratch, "db", &["--token-file", "tokens"]);
     let mut writer = Client::of(&gateway, WRITER).await;
@@ -234,4 +188,28 @@ async fn views_and_changes_reach_no_further_than_the_role() {
         log.contains("\"update\"") && log.lines().last().unwrap().contains("staff.dept"),
         "{log}"
     );
+}
+
+#[tokio::test]
+async fn a_writer_of_rows_cannot_change_what_the_host_sees() {
+    let scratch = database(SETUP);
+    let tokens = json!([{"name": "w", "token": WRITER, "tables": "*", "write": true}]);
+    scratch.write("tokens", tokens.to_string());
+    let gateway = Server::gateway(&scratch, "db", &["--token-file", "tokens"]);
+    let mut writer = Client::of(&gateway, WRITER).await;
+    for sql in [
+        "ALTER TABLE staff ALTER dept SET PLAIN",
+        "ALTER TABLE staff ALTER id SET SEALED",
+        "ALTER TABLE staff ADD open TEXT PLAIN",
+        "ALTER TABLE staff CLUSTER BY (dept)",
+        "ALTER TABLE staff DROP dept, RENAME id TO dept",
+        "CREATE OR REPLACE TABLE notes (v BIGINT ENCRYPTED WITH DET)",
+        "CREATE TABLE sorted (v BIGINT) CLUSTER BY (v)",
+        "SET veilql.allow_weakening = true",
+    ] {
+        writer.refused(sql, PermissionDenied, "that takes \"protect\"").await;
+    }
+    writer.rows("INSERT INTO staff VALUES (300, 3, 'lab')").await;
+    writer.rows("CREATE TABLE own AS SELECT * FROM staff").await;
+    assert_eq!(writer.rows("SELECT count(*) FROM own").await, ["3"]);
 }

@@ -1,7 +1,8 @@
 //! ADBC and JDBC, through a gateway, a host and an emulated enclave, each in its own process.
 
-use super::TOKEN;
-use crate::support::{Scratch, Server, Wiretap, contains, keys_of, leak, run_script};
+use crate::support::{
+    GATEWAY_TOKEN as TOKEN, Scratch, Server, Wiretap, contains, keys_of, leak, run_script,
+};
 
 #[test]
 fn stock_clients_work_and_the_host_learns_no_value_or_key() {
@@ -10,10 +11,7 @@ fn stock_clients_work_and_the_host_learns_no_value_or_key() {
     let wiretap = Wiretap::before(host.address());
     scratch.run(&["init", &wiretap.url()]).succeeded();
     let stage = ["--enclave", "emulated", "--danger-trust-emulated"];
-    let mut serve = scratch
-        .command(&[&["serve", &wiretap.url(), "--listen", "127.0.0.1:0"], &stage[..]].concat());
-    serve.env("VEILQL_GATEWAY_TOKEN", TOKEN);
-    let gateway = Server::spawn(serve, scratch.path("gateway.log"));
+    let gateway = Server::gateway(&scratch, &wiretap.url(), &stage);
 
     let adbc = run_script("scripts/python", &["tests/gateway/adbc_client.py", &gateway.url, TOKEN]);
     assert_eq!(adbc, "ADBC passed\n");

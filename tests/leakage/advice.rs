@@ -11,7 +11,10 @@ const QUERIES: &str = "
     SELECT smoker, count(*) FROM staff GROUP BY smoker ORDER BY smoker LIMIT 1;
     SELECT \"order\" FROM visits ORDER BY cost;
     DELETE FROM visits WHERE cost > 1000";
-const FILES: [&str; 5] = ["advise", "staff.csv", "visits=log*.csv", "--queries", "queries.sql"];
+const BY_DEFAULT: [&str; 5] =
+    ["advise", "staff.csv", "visits=log*.csv", "--queries", "queries.sql"];
+/// Whatever moves work to the host, however much it shows or little it saves.
+const ANYTHING: [&str; 2] = ["--untimed", "--max-recovered=100"];
 
 fn scratch() -> Scratch {
     let scratch = Scratch::new();
@@ -23,7 +26,7 @@ fn scratch() -> Scratch {
 }
 
 fn advice(scratch: &Scratch, flags: &[&str]) -> Value {
-    let ran = scratch.run(&[&FILES[..], &["--format", "json"], flags].concat());
+    let ran = scratch.run(&[&BY_DEFAULT[..], &["--format", "json"], flags].concat());
     serde_json::from_str(&ran.succeeded().out).unwrap()
 }
 
@@ -36,7 +39,7 @@ fn protections(advice: &Value) -> Vec<String> {
 #[test]
 fn the_schema_is_the_least_that_moves_the_work_and_can_be_used_as_it_is() {
     let scratch = scratch();
-    let advice = advice(&scratch, &[]);
+    let advice = advice(&scratch, &ANYTHING);
     let expected =
         ["id DET(staff_id)", "smoker DET", "age OPE", "email DET LOWER", "person DET(staff_id)"];
     assert_eq!(protections(&advice), expected);
@@ -51,7 +54,7 @@ fn the_schema_is_the_least_that_moves_the_work_and_can_be_used_as_it_is() {
     assert_eq!([attacks(1, "guessing"), attacks(1, "frequency")], [Some(0.8), Some(1.0)]);
     assert_eq!([attacks(2, "frequency"), attacks(2, "sorting")], [Some(1.0 / 40.0), Some(1.0)]);
 
-    let ran = scratch.run(&FILES).succeeded();
+    let ran = scratch.run(&[&BY_DEFAULT[..], &ANYTHING].concat()).succeeded();
     assert!(ran.err.contains("this schema gives away staff.smoker, staff.age;"), "{ran:?}");
     assert!(!scratch.path("keyring").exists());
     scratch.write("schema.sql", ran.out);
@@ -71,13 +74,35 @@ fn the_schema_is_the_least_that_moves_the_work_and_can_be_used_as_it_is() {
 }
 
 #[test]
+fn by_default_nothing_is_proposed_that_falls_to_an_attack_or_does_not_pay() {
+    let scratch = scratch();
+    let advice = advice(&scratch, &[]);
+    // On so few rows, tokens are more to read than the columns that they spare.
+    assert!(protections(&advice).iter().all(|it| it.ends_with(" SEALED")), "{advice}");
+    let columns = advice["columns"].as_array().unwrap();
+    let column = |name: &str| columns.iter().find(|it| it["column"] == name).unwrap();
+    assert_eq!([&column("age")["withheld"][0], &column("id")["unpaid"]], ["OPE", "DET"]);
+    assert!(column("id")["added_bytes"].as_u64().unwrap() > 16 * 2000);
+    assert_eq!(advice["stored_bytes"]["proposed"], advice["stored_bytes"]["sealed"]);
+
+    let ran = scratch.run(&BY_DEFAULT).succeeded();
+    assert!(
+        ran.out.contains("Not DET, which does not pay: it adds") && ran.err.is_empty(),
+        "{ran:?}"
+    );
+}
+
+#[test]
 fn a_limit_or_a_policy_leaves_more_to_the_trusted_stage() {
     let scratch = scratch();
     let joined = ["id DET(staff_id)", "email DET LOWER", "person DET(staff_id)"];
     let limited = [joined[0], "smoker SEALED", "age ORE", joined[1], joined[2]];
-    assert_eq!(protections(&advice(&scratch, &["--max-recovered", "49"])), limited);
+    assert_eq!(protections(&advice(&scratch, &["--untimed"])), limited);
     let without_ope = [joined[0], "smoker DET", "age ORE", joined[1], joined[2]];
-    assert_eq!(protections(&advice(&scratch, &["--policy", "no OPE"])), without_ope);
+    assert_eq!(
+        protections(&advice(&scratch, &[ANYTHING[0], ANYTHING[1], "--policy=no OPE"])),
+        without_ope
+    );
     assert_eq!(protections(&advice(&scratch, &["--policy", "always strict"])), [""; 0]);
 
     for (queries, reason) in [
@@ -86,7 +111,7 @@ fn a_limit_or_a_policy_leaves_more_to_the_trusted_stage() {
         ("-- none", "no queries"),
     ] {
         scratch.write("queries.sql", queries);
-        scratch.run(&FILES).failed(1, reason);
+        scratch.run(&BY_DEFAULT).failed(1, reason);
     }
 }
 
@@ -95,12 +120,12 @@ fn tests_against_constants_get_the_schemes_that_hide_at_rest() {
     let scratch = scratch();
     let proposed = |queries: &str, flags: &[&str]| {
         scratch.write("queries.sql", queries);
-        protections(&advice(&scratch, flags))
+        protections(&advice(&scratch, &[&ANYTHING, flags].concat()))
     };
     let queries = "SELECT avg(pay) FROM staff WHERE age < 30;
         SELECT pay FROM staff WHERE id IN ('p1', 'p2'); SELECT pay FROM staff WHERE matches(email, 'p1')";
     assert_eq!(proposed(queries, &[]), ["id KEYWORDS", "age ORE", "email KEYWORDS"]);
-    let ran = scratch.run(&FILES).succeeded();
+    let ran = scratch.run(&[&BY_DEFAULT[..], &ANYTHING].concat()).succeeded();
     assert!(ran.out.contains("Not OPE, under which 100%") && !ran.err.contains("gives away"));
     assert!(ran.out.contains("For: index search in query 3."), "{ran:?}");
     scratch.write("schema.sql", ran.out);
@@ -130,7 +155,10 @@ fn lower_and_domains_go_to_the_right_columns() {
         SELECT 1 FROM a_b WHERE email = 'x'; SELECT lower(email) FROM a_b WHERE email IS NOT NULL;
         SELECT 1 FROM a WHERE b_c IN (SELECT n FROM z); SELECT 1 FROM a_b WHERE c IN (SELECT t FROM z)";
     scratch.write("q.sql", queries);
-    let ran = scratch.run(&["advise", "a.csv", "a_b.csv", "z.csv", "-q", "q.sql", "--format=json"]);
+    let ran = scratch.run(
+        &[&["advise", "a.csv", "a_b.csv", "z.csv", "-q", "q.sql", "--format=json"][..], &ANYTHING]
+            .concat(),
+    );
     let expected = [
         "b_c DET(a.b_c)",
         "email DET LOWER",
@@ -147,7 +175,9 @@ fn a_column_falls_with_its_domain() {
     let scratch = scratch();
     scratch.write("ages.csv", "years\n21\n33\n38\n50\n58\n");
     scratch.write("q.sql", "SELECT pay FROM staff JOIN ages ON age = years WHERE age < 30");
-    let ran = scratch.run(&["advise", "staff.csv", "ages.csv", "-q", "q.sql"]).succeeded();
+    let ran = scratch
+        .run(&[&["advise", "staff.csv", "ages.csv", "-q", "q.sql"][..], &ANYTHING].concat())
+        .succeeded();
     assert!(ran.out.contains("wherever it has a value of staff.age"), "{ran:?}");
     assert!(ran.err.contains("gives away ages.years, staff.age;"), "{ran:?}");
 }

@@ -1,8 +1,11 @@
 //! What the owner is told of what the host learns, and can rule out.
 
 mod advice;
+mod consent;
 mod explain;
 mod policy;
+mod reads;
+mod weakening;
 
 use std::collections::BTreeSet;
 

@@ -1,11 +1,10 @@
 //! A database's policy.
 
-use veilql::{ErrorKind, Integrity, LoadOptions, Rotation};
+use veilql::{Database, ErrorKind, Integrity, LoadOptions, Placement, Rotation};
 
 use crate::support::{Call, Message, Scratch, refused, rows};
 
-const SETUP: &str =
-    "CREATE TABLE t (k INT ENCRYPTED WITH DET, v INT) AS SELECT value, value FROM range(30)";
+const SETUP: &str = "CREATE TABLE t (k INT ENCRYPTED WITH DET, v INT) CLUSTER BY (v) AS SELECT value, value FROM range(30)";
 
 #[tokio::test]
 async fn no_statement_or_load_stores_what_it_forbids() {
@@ -57,7 +56,11 @@ async fn no_statement_or_load_stores_what_it_forbids() {
 #[tokio::test]
 async fn the_planner_keeps_to_it_in_sessions_that_are_open_already() {
     let scratch = Scratch::new();
-    let (owner, database) = (scratch.create_with(10, SETUP).await, scratch.open().await);
+    let options = scratch.options(Placement::Client).split_rows(10);
+    let (owner, database) = (
+        scratch.create_with(10, SETUP).await,
+        Database::open(scratch.store(), &options).await.unwrap(),
+    );
     let receipt =
         async |test| database.sql(&format!("SELECT * FROM t WHERE {test}")).await.unwrap().receipt;
     assert_eq!(receipt("k = 1").await.integrity, Integrity::HostComputed);
@@ -92,10 +95,11 @@ async fn a_race_cannot_leave_a_column_that_it_forbids() {
 }
 
 #[test]
-fn init_takes_one() {
+fn init_takes_one_in_its_only_commit() {
     let scratch = Scratch::new();
     scratch.run(&["init", "db", "--policy", "no OPE'; --"]).failed(2, "is not a rule");
     scratch.run(&["init", "db", "--policy", "always strict"]).succeeded();
+    assert_eq!(scratch.manifests().len(), 1);
     assert_eq!(
         scratch.sql("SHOW POLICY").out,
         "rule,meaning\nalways strict,nothing runs on the host\n"

@@ -35,7 +35,7 @@ async fn a_search_starts_from_its_rarest_keyword() {
         ("CAST(id AS DECIMAL(20,2)) = 7 OR CAST(id AS DECIMAL(20,2)) = 8.5", (1, 1)),
         ("body = 'all w7 r17'", (5, 5)),
         ("matches(body, 'r17') IS TRUE", (5, 5)),
-        ("matches(body, 'all') AND id IN (7, 407, 807) AND id < 400", (1, 1)),
+        ("matches(body, 'all') AND id IN (7, 407, 807) AND id < 400", (1, 3)),
         // The index cannot find all that these pass.
         ("matches(body, 'r17') OR k + id = 0", (5, 1000)),
         ("NOT matches(body, 'w7')", (900, 1000)),

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use crate::gateway::Client;
 use crate::support::{BINARY, Ran, Scratch, Server, repository};
 
 const TOKEN: &str = "a-token-for-tests";
@@ -57,12 +58,34 @@ fn a_wrong_or_missing_token_is_refused() {
     scratch.write("tokens", format!("{TOKEN}\n"));
     let server = Server::start(&scratch, &["--token-file", "tokens"]);
     let init = || scratch.command(&["init", &server.url]);
-    Ran::of(&mut init()).failed(1, "it needs a token");
+    Ran::of(init().env_remove("VEILQL_TOKEN")).failed(1, "it needs a token");
     Ran::of(init().env("VEILQL_TOKEN", "another-token-altogether")).failed(1, "the token is wrong");
     assert!(!scratch.path("keyring").exists());
     Ran::of(init().env("VEILQL_TOKEN", TOKEN)).succeeded();
     let log = server.log();
     assert!(log.contains("token refused") && !log.contains("-token-"), "{log}");
+}
+
+#[tokio::test]
+async fn a_server_with_no_token_makes_one_and_lets_nobody_in_without_it() {
+    let scratch = Scratch::initialised();
+    let start = |server: &str, variable: &str| {
+        let mut command = scratch.command(&[server, "db", "--listen", "127.0.0.1:0"]);
+        command.env_remove(variable);
+        let server = Server::spawn(command, scratch.path(&format!("{server}.log")));
+        let token = server.log().split_once(&format!("{variable}=")).unwrap().1[..32].to_owned();
+        (server, token)
+    };
+    let (host, token) = start("host", "VEILQL_TOKEN");
+    let verify = || scratch.command(&["verify", &host.url]);
+    Ran::of(verify().env_remove("VEILQL_TOKEN")).failed(1, "it needs a token");
+    Ran::of(verify().env("VEILQL_TOKEN", &token)).succeeded();
+
+    let (gateway, its_token) = start("serve", "VEILQL_GATEWAY_TOKEN");
+    assert_ne!(its_token, token);
+    let mut stranger = Client::without_token(&gateway).await;
+    stranger.refused("SELECT 1", tonic::Code::Unauthenticated, "needs a token").await;
+    assert_eq!(Client::of(&gateway, &its_token).await.rows("SELECT 1").await, ["1"]);
 }
 
 #[test]
@@ -74,7 +97,7 @@ fn a_host_that_is_set_up_wrongly_does_not_start() {
     scratch.write("empty", "");
     let loopback = "127.0.0.1:0";
     // An address for documentation, which no machine has.
-    host("192.0.2.1:0", &["--token-file", "tokens"]).failed(1, "takes both TLS and a token");
+    host("192.0.2.1:0", &["--token-file", "tokens"]).failed(1, "takes TLS");
     host(loopback, &["--token-file", "empty"]).failed(1, "at least 16");
     host(loopback, &["--token-file", "absent"]).failed(1, "absent");
     host(loopback, &["--tls-cert", "empty"]).failed(2, "--tls-key");

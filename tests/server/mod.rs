@@ -66,6 +66,9 @@ fn an_emulator_on_a_host_gets_keys_only_when_trusted_and_the_receipt_says_so() {
     assert!(trusting.err.contains("showed the host its keys"), "{trusting:?}");
     let receipt = std::fs::read_to_string(scratch.path("receipt")).unwrap();
     assert!(receipt.contains("\"danger_trust_emulated\":true"), "{receipt}");
+    for told in [trusting.err, receipt] {
+        assert!(told.contains("host-trusted") && !told.contains("verified"), "{told}");
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use super::{BINARY, IMAGE, PASSPHRASE, Scratch};
+use super::{BINARY, GATEWAY_TOKEN, HOST_TOKEN, IMAGE, PASSPHRASE, Scratch};
 
 #[derive(Debug)]
 pub struct Ran {
@@ -53,8 +53,10 @@ impl Scratch {
         command
             .env("VEILQL_PASSPHRASE", PASSPHRASE)
             .env("VEILQL_KEYRING", "keyring")
-            .env("VEILQL_STATE", "state");
-        for name in ["KEY_COMMAND", "TOKEN", "GATEWAY_TOKEN", "TLS_CA", "PCCS", "SGX_POLICY"] {
+            .env("VEILQL_STATE", "state")
+            .env("VEILQL_TOKEN", HOST_TOKEN)
+            .env("VEILQL_GATEWAY_TOKEN", GATEWAY_TOKEN);
+        for name in ["KEY_COMMAND", "RECOVERY_KEY", "TLS_CA", "PCCS", "SGX_POLICY"] {
             command.env_remove(format!("VEILQL_{name}"));
         }
         // Never the machine's own quoting service.

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::channel::oneshot;
 use veilql::Options;
-use veilql_protocol::host::{Host, Listed};
+use veilql_protocol::host::{Executed, Host, Listed};
 use veilql_protocol::name::{ObjectName, Shelf};
 use veilql_protocol::stage::{HostPort, Request, TrustedStage};
 use veilql_protocol::{Fault, FaultKind};
@@ -203,7 +203,7 @@ impl Host for Watched<dyn Host> {
         mut plan: Bytes,
         mut job: Bytes,
         stage: Option<Arc<dyn TrustedStage>>,
-    ) -> Result<Vec<Bytes>, Fault> {
+    ) -> Result<Executed, Fault> {
         self.host.see(&plan);
         self.host.see(&job);
         let watched = |inner: Arc<dyn TrustedStage>| {
@@ -215,7 +215,7 @@ impl Host for Watched<dyn Host> {
             self.inner.execute(plan, job, stage.map(watched)).await
         };
         let mut output = self.host.around(Call::Execute, run).await?;
-        self.host.handle(Message::Output(&mut output));
+        self.host.handle(Message::Output(&mut output.frames));
         Ok(output)
     }
 }

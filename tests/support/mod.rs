@@ -38,6 +38,8 @@ pub use wiretap::Wiretap;
 pub const PLACEMENTS: [Placement; 2] = [Placement::Client, Placement::Emulated];
 pub const BINARY: &str = env!("CARGO_BIN_EXE_veilql");
 pub const PASSPHRASE: &str = "a passphrase for tests";
+pub const HOST_TOKEN: &str = "a-token-for-the-host";
+pub const GATEWAY_TOKEN: &str = "a-token-for-the-gateway";
 
 /// Built on first use, unless `scripts/test` has done so.
 pub static IMAGE: LazyLock<PathBuf> =
@@ -119,7 +121,7 @@ impl Scratch {
             .passphrase(PASSPHRASE)
             .keyring(self.path("keyring"))
             .state(self.path("state"));
-        let options = options.placement(placement).threads(2);
+        let options = options.token(HOST_TOKEN).placement(placement).threads(2);
         if placement == Placement::Client {
             options
         } else {

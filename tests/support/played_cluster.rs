@@ -11,7 +11,7 @@ use veilql_edp_runner::{Isolation, Keeper};
 use veilql_host::{LocalHost, Store};
 use veilql_protocol::cluster::{Admission, Cluster, Evidence, Executor, Origin, Stage};
 use veilql_protocol::host::HostPlan;
-use veilql_protocol::stage::{HostPort, Offer, Request};
+use veilql_protocol::stage::{HostPort, Offer, Owner, Request};
 use veilql_protocol::{Fault, Id, lock};
 
 use super::{BINARY, IMAGE, Scratch};
@@ -82,12 +82,12 @@ impl Cluster for PlayedCluster {
         Ok(["0", "1"].map(|address| Executor { address: address.into(), slots: 2 }).into())
     }
 
-    async fn offer(&self, executor: &Executor, nonce: Id) -> Result<Offer, Fault> {
-        Ok(self.enclave(executor).offer(nonce).await?.0)
+    async fn offer(&self, executor: &Executor, owner: Owner, nonce: Id) -> Result<Offer, Fault> {
+        Ok(self.enclave(executor).offer(owner, nonce).await?.0)
     }
 
     async fn admit(&self, executor: &Executor, _: Id, sealed: Bytes) -> Result<Admission, Fault> {
-        let (enclave, bytes) = (self.enclave(executor).enclave()?, sealed.len());
+        let (enclave, bytes) = (self.enclave(executor).enclave_for(&sealed)?, sealed.len());
         let resident = Resident::admit(enclave, sealed, self.host.port()).await?;
         lock(&self.residents).push((Arc::new(resident), bytes));
         Ok(Box::new(()))

@@ -134,14 +134,17 @@ fn unlock(scratch: &Scratch, database: &[u8], commitment: &[u8]) -> Key {
     let mut keys = entry["keys"].as_array().unwrap().iter();
     let key = keys.find(|key| decoded(&key["commitment"]) == commitment).unwrap();
     let wrapped = decoded(&key["wrapped"][slot["name"].as_str().unwrap()]);
-    let master = hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
-        &OpModeR::Base,
-        &X25519::derive_keypair(&seed).0,
-        &Deserializable::from_bytes(&wrapped[..32]).unwrap(),
-        b"VeilQL 1 slot",
-        &wrapped[32..],
-        database,
-    );
+    let open = |info: &str| {
+        hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
+            &OpModeR::Base,
+            &X25519::derive_keypair(&seed).0,
+            &Deserializable::from_bytes(&wrapped[..32]).unwrap(),
+            info.as_bytes(),
+            &wrapped[32..],
+            database,
+        )
+    };
+    let master = open("VeilQL 2 slot").or_else(|_| open("VeilQL 1 slot"));
     let master = master.unwrap().try_into().unwrap();
     assert_eq!(derive(&master, "commitment", &[database]), commitment);
     master

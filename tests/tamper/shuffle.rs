@@ -168,7 +168,7 @@ async fn a_retried_task_counts_once_and_a_muddled_job_is_run_again_in_emulated_e
         assert_eq!(cells(&output.batches), ANSWER);
         assert_eq!(
             (output.receipt.integrity, output.receipt.splits_read),
-            (Integrity::Verified, 4)
+            (Integrity::HostTrusted, 4)
         );
         output.receipt.cluster.unwrap().reruns
     };

@@ -108,13 +108,12 @@ fn a_rollback_is_caught_even_after_the_history_has_grown_again() {
 
     // A client with no pin cannot tell, and says so.
     let fork = "INSERT INTO t VALUES (1, 'x'); INSERT INTO t VALUES (1, 'y')";
-    assert!(
-        scratch
-            .run(&["sql", "db", "--state", "fresh", "-c", fork])
-            .succeeded()
-            .err
-            .contains("no pin")
-    );
+    let fresh = |sql| scratch.run(&["sql", "db", "--state", "fresh", "--receipt", "r", "-c", sql]);
+    for (sql, is_first) in [(fork, true), (QUERY, false)] {
+        assert_eq!(fresh(sql).succeeded().err.contains("no pin"), is_first);
+        let receipt = fs::read_to_string(scratch.path("r")).unwrap();
+        assert!(receipt.contains(&format!("\"trusted_on_first_use\":{is_first}")), "{receipt}");
+    }
     scratch.sql(QUERY).failed(3, "is not the one that this client saw");
 }
 
@@ -123,9 +122,19 @@ fn a_database_can_move_but_cannot_take_anothers_place() {
     let scratch = populated();
     scratch.run(&["init", "other"]).succeeded();
     fs::rename(scratch.store(), scratch.path("moved")).unwrap();
-    let moved = scratch
-        .run(&["sql", "moved", "--format", "csv", "-c", "SELECT count(*) AS n FROM t"])
-        .succeeded();
+    let count =
+        |at| scratch.run(&["sql", at, "--format", "csv", "-c", "SELECT count(*) AS n FROM t"]);
+    let refusal = count("moved");
+    refusal.failed(3, "this address is new");
+    let accept = refusal.err.split('`').nth(1).unwrap();
+    let id = accept.rsplit(' ').next().unwrap();
+    copy_folder(&scratch.path("other"), &scratch.path("swapped"));
+    scratch.run(&["accept", "swapped", id]).failed(3, &format!("and not {id}"));
+    count("swapped").failed(3, "this address is new");
+    scratch.run(&["accept", "moved", "1234"]).failed(1, "32 hexadecimal digits");
+
+    scratch.shell(accept).succeeded();
+    let moved = count("moved").succeeded();
     assert_eq!((moved.out.as_str(), moved.err.as_str()), ("n\n2\n", ""));
 
     std::os::unix::fs::symlink("other", scratch.store()).unwrap();
@@ -133,6 +142,23 @@ fn a_database_can_move_but_cannot_take_anothers_place() {
     fs::remove_file(scratch.store()).unwrap();
     fs::rename(scratch.path("other"), scratch.store()).unwrap();
     scratch.sql("SELECT 1").failed(3, "now holds");
+}
+
+#[test]
+fn a_new_machine_is_not_rolled_back_past_the_keyrings_floor() {
+    for raise in [
+        &["keys", "refresh", "db"][..],
+        &["keys", "add", "db", "paper", "--recovery"],
+        &["sql", "db", "-c", "ALTER DATABASE SET POLICY 'no PLAIN'"],
+        &["sql", "db", "-c", "ALTER TABLE t ALTER k SET SEALED"],
+    ] {
+        let scratch = populated();
+        let old = scratch.copy();
+        scratch.sql("INSERT INTO t VALUES (3, 'c')").succeeded();
+        scratch.run(raise).succeeded();
+        copy_folder(&old.store(), &scratch.store());
+        scratch.run(&["sql", "db", "--state", "fresh", "-c", QUERY]).failed(3, "rolled back");
+    }
 }
 
 #[test]

@@ -12,10 +12,10 @@ use veilql_edp_runner::{Isolation, Keeper};
 use veilql_host::{LocalHost, Store};
 use veilql_protocol::Id;
 use veilql_protocol::name::ObjectName;
-use veilql_remote::{Access, Limits, Listener, Service, serve};
+use veilql_remote::{Access, Limits, Listener, Service, Tokens, serve};
 
 use super::cheats::Cheater;
-use crate::support::{BINARY, IMAGE, Scratch, TestHost, rows};
+use crate::support::{BINARY, HOST_TOKEN, IMAGE, Scratch, TestHost, rows};
 
 pub const SPLIT_ROWS: usize = 18_000;
 /// Uncompressed, so that splits and columns are alike in size, and one could pass for another.
@@ -78,6 +78,7 @@ pub struct World {
     victim: Database,
     cheater: Arc<Mutex<Cheater>>,
     counter: i64,
+    integrity: Integrity,
     /// With the counter at zero.
     answers: Vec<Vec<i64>>,
     _stop: oneshot::Sender<()>,
@@ -129,6 +130,10 @@ impl World {
             victim,
             cheater,
             counter: 0,
+            integrity: match site {
+                Site::Loopback(Placement::Emulated) => Integrity::HostTrusted,
+                _ => Integrity::Verified,
+            },
             answers,
             _stop: stop,
             _scratch: scratch,
@@ -166,7 +171,7 @@ impl World {
         }
         match outcome {
             Ok(output) => {
-                assert_eq!(output.receipt.integrity, Integrity::Verified);
+                assert_eq!(output.receipt.integrity, self.integrity);
                 let expected = self.answers.get(statement as usize).into_iter().flatten();
                 let is_right = expected.map(|value| value + self.counter).eq(values(&output));
                 assert!(is_right, "{trial}: a wrong answer");
@@ -196,7 +201,9 @@ async fn listen(scratch: &Scratch, host: &TestHost, stop: oneshot::Receiver<()>)
         let enclave = Keeper::new(BINARY.into(), IMAGE.clone(), 2, Isolation::Emulated).unwrap();
         let service =
             Service::new(host, Some(enclave), Limits { message_bytes: 64 << 20, concurrency: 4 });
-        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), Access::default()).await.unwrap();
+        let tokens = Tokens::parse(HOST_TOKEN).unwrap();
+        let access = Access { tls: None, tokens, danger_unprotected: false };
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), access).await.unwrap();
         let ready = |url: &str| ready.send(url.to_owned()).unwrap();
         serve(listener, service.endpoint(), ready, stop.map(drop), Duration::ZERO).await
     };

@@ -1,6 +1,7 @@
 //! What a database needs over the years.
 
 mod loads;
+mod recovery;
 mod restore;
 mod rotation;
 mod slots;

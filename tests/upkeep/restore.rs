@@ -56,6 +56,23 @@ fn a_backup_is_accepted_only_by_its_pin_and_only_if_whole() {
     scratch.run(&COUNT).failed(3, "rolled back");
 }
 
+#[test]
+fn trusting_a_pin_does_not_go_back() {
+    let scratch = populated();
+    let (old, old_pin) = (scratch.copy(), pin(&scratch));
+    scratch.sql("DELETE FROM t").succeeded();
+    let trust = |pin: &str| scratch.run(&["pin", "db", "--trust", pin]);
+    trust(&old_pin).failed(1, "only a restore goes back");
+    copy_folder(&old.store(), &scratch.store());
+    trust(&old_pin).failed(3, "rolled back");
+
+    // Nor onto a fork that has grown longer.
+    old.sql("INSERT INTO t VALUES (3); INSERT INTO t VALUES (4)").succeeded();
+    copy_folder(&old.store(), &scratch.store());
+    trust(&pin(&old)).failed(3, "rolled back");
+    scratch.run(&COUNT).failed(3, "rolled back");
+}
+
 #[tokio::test]
 async fn a_restore_does_not_land_on_the_history_that_it_gives_up() {
     let scratch = populated();
@@ -86,7 +103,13 @@ fn a_backup_from_before_a_rotation_opens_until_its_key_is_forgotten() {
     copy_folder(&backup.store(), &scratch.store());
     scratch.run(&["restore", "db"]).failed(1, "could have forged it");
     assert!(restore().succeeded().err.contains("run `veilql keys rotate`"));
-    assert!(scratch.run(&["keys", "forget-retired", "db"]).succeeded().err.contains("deleted: 2"));
+    assert!(
+        scratch
+            .run(&["keys", "forget-retired", "db", "--yes"])
+            .succeeded()
+            .err
+            .contains("deleted: 2")
+    );
     assert_eq!(scratch.run(&COUNT).succeeded().out, "n\n2\n");
     restore().failed(3, "not sealed under this database's key");
 }

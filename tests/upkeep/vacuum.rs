@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 use veilql::{ErrorKind, LoadOptions, VacuumOptions};
 use veilql_protocol::name::Shelf;
 
-use super::now;
-use crate::support::{Call, Reader, Scratch, contains, refused, rows};
+use super::{now, populated};
+use crate::support::{Call, Message, Reader, Scratch, contains, copy_folder, refused, rows};
 
 const SETUP: &str = "
     CREATE TABLE t (x INT, name TEXT PLAIN) WITH (compression = false);
@@ -144,4 +144,42 @@ async fn a_client_that_slept_through_a_vacuum_sees_the_newest_commit() {
         scratch.run(&[arguments, &["--state", "elsewhere"]].concat()).succeeded();
     }
     assert_eq!(rows(&sleeper, "SELECT count(*) FROM t").await, ["0"]);
+}
+
+#[tokio::test]
+async fn a_purge_that_could_not_erase_fails() {
+    let scratch = Scratch::new();
+    let other = scratch.create_with(10, SETUP).await;
+    let (database, host) = scratch.open_watched().await;
+    let purge = async {
+        rows(&other, "DELETE FROM t WHERE x > 2").await;
+        scratch.run(&["vacuum", "db", "--now"])
+    };
+    let write = database.sql("CREATE TABLE u AS SELECT 1 AS x");
+    let (_, ran) = host.pause_before(Call::is_commit).between(write, purge).await;
+    ran.failed(4, "not all was erased");
+    assert!(store_has(&scratch, "erase me"));
+
+    // This store says that it has deleted, and has not.
+    let (kept, data) = (scratch.copy(), scratch.path("db/data"));
+    host.cheat(move |message| {
+        if let Message::Before(Call::List(Shelf::Data), _) = message {
+            copy_folder(&kept.path("db/data"), &data);
+        }
+    });
+    refused(database.vacuum(&now()).await, ErrorKind::Unavailable, "did not delete");
+}
+
+#[test]
+fn nothing_is_deleted_through_a_symbolic_link() {
+    let (scratch, other) = (populated(), populated());
+    let (before, link) = (other.objects(), scratch.path("db/data"));
+    let name = other.objects_of_kind("sealed")[0].file_name().unwrap().to_owned();
+    std::os::unix::fs::symlink(other.path("db/data").join(&name), link.join(&name)).unwrap();
+    scratch.run(&["vacuum", "db", "--now"]).succeeded();
+
+    std::fs::remove_dir_all(&link).unwrap();
+    std::os::unix::fs::symlink(other.path("db/data"), link).unwrap();
+    scratch.run(&["vacuum", "db", "--now"]).failed(1, "is a symbolic link");
+    assert_eq!(other.objects(), before);
 }

@@ -52,7 +52,7 @@ impl Store {
         runner: &Path,
     ) -> Result<(Self, Database)> {
         let options = Options::new()
-            .passphrase("tpcds")
+            .passphrase("only for made-up data")
             .keyring(scratch.join("keyring.json"))
             .state(scratch.join("state.json"))
             .enclave_runner(runner);

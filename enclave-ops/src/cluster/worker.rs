@@ -150,8 +150,8 @@ impl Worker {
         let output = (&fragment.output, plan.schema());
         let mut outflow = Outflow::new(host, &self.key, ticket, output, pace, is_last, memory)?;
         let mut batches = match fragment.stage.tasks {
-            1 => execute_stream(plan, context)?,
-            _ => plan.execute(task as usize, context)?,
+            1 => execute_stream(plan, context.clone())?,
+            _ => plan.execute(task as usize, context.clone())?,
         };
         while let Some(batch) = batches.try_next().await? {
             outflow.push(batch).await?;
@@ -160,6 +160,7 @@ impl Worker {
             }
         }
         drop(batches);
+        witnesses.read_leftovers(&context).await;
 
         let (mut heard, mut is_void) = (Vec::new(), false);
         for feed in &attempt.feeds {

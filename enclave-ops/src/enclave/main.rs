@@ -11,7 +11,7 @@ mod runtime;
 mod stream;
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, Read};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
@@ -21,7 +21,7 @@ use futures::future::{AbortHandle, Abortable};
 use veilql_enclave_ops::Stage;
 use veilql_protocol::encoding::to_cbor;
 use veilql_protocol::link::{EnclaveCall, HOST_ADDRESS, HostCall, Link};
-use veilql_protocol::stage::{HostPort, Request, TrustedStage};
+use veilql_protocol::stage::{HostPort, Owner, Request, TrustedStage};
 use veilql_protocol::{Fault, Id, lock};
 
 /// The image has room for these and a few more: see `edp-runner/build-enclave`.
@@ -36,9 +36,11 @@ fn main() -> io::Result<()> {
         .worker_threads(workers.clamp(1, MAX_WORKERS))
         .max_blocking_threads(2)
         .build()?;
-    let (reader, writer) = stream::split(TcpStream::connect(HOST_ADDRESS)?)?;
+    let (mut reader, writer) = stream::split(TcpStream::connect(HOST_ADDRESS)?)?;
     let link = Link::<HostCall>::new(writer);
-    let stage = Arc::new(Stage::generate());
+    let mut owner = Owner([0; 32]);
+    reader.read_exact(&mut owner.0)?;
+    let stage = Arc::new(Stage::locked_to(owner));
     let running = Arc::new(Mutex::new(HashMap::new()));
 
     link.serve(reader, |call, payload, responder| match call {

@@ -12,12 +12,13 @@ use veilql_protocol::host::Host;
 use veilql_protocol::manifest::Manifest;
 use veilql_protocol::name::{ObjectName, Shelf};
 
-pub(crate) use snapshot::{Draft, Note, Snapshot, unix_millis};
+pub(crate) use snapshot::{Draft, Note, RESTORE, Snapshot, unix_millis};
 
 use crate::client::{Keyring, Pin, Pins, Retired, Unlocked};
 use crate::error::OrError;
-use crate::{Error, ErrorKind, Options, Result, runtime};
-use sealed_manifest::{SealedManifest, seal};
+use crate::{Error, ErrorKind, Options, Result, policy, runtime};
+pub(crate) use sealed_manifest::SealedManifest;
+use sealed_manifest::seal;
 
 /// How often a commit is redone on top of other writers' before it gives up.
 const COMMIT_ATTEMPTS: usize = 50;
@@ -55,13 +56,17 @@ impl Catalog {
         if host.newest(0).await.or_error()?.is_some() || has_splits(host.as_ref()).await? {
             return Err(exists());
         }
-        // The key is stored first: a database without one could never be opened.
-        let master = Arc::new(MasterKey::generate(random_id()));
-        let (database, first) = (master.database(), master.clone());
-        let keyring = runtime::blocking(move || keyring.start(&first, &options)).await?;
+        // In a later commit, the host could lift the policy by withholding that.
+        let policy = options.policy.as_deref().map(policy::parse).transpose()?.unwrap_or_default();
         let manifest =
-            Manifest { history: vec![Note::new("init").commit()], ..Manifest::default() };
-        let (bytes, snapshot) = seal(Draft { manifest, master })?;
+            Manifest { history: vec![Note::new("init").commit()], policy, ..Manifest::default() };
+        let master = Arc::new(MasterKey::generate(random_id()));
+        let (bytes, snapshot) = seal(Draft { manifest, master: master.clone() })?;
+        // The key is stored first: a database without one could never be opened.
+        let (database, first, here) =
+            (master.database(), snapshot.pin(), pins.location().to_owned());
+        let keyring =
+            runtime::blocking(move || keyring.start(master, first, here, &options)).await?;
         if !host.create(ObjectName::Manifest(0), bytes).await.or_error()? {
             return Err(exists());
         }
@@ -79,10 +84,41 @@ impl Catalog {
     ) -> Result<(Self, bool)> {
         let (catalog, _) = Self::unpinned(host, keyring, pins, options, Retired::Refused).await?;
         let database = catalog.keyring.database();
+        if catalog.keyring.has_others && !catalog.pins.knows_location()? {
+            return Err(catalog.not_accepted()?);
+        }
         let first_use = catalog.pins.get(database)?.is_none();
         catalog.snapshot().await?;
         catalog.pins.note_location(database)?;
         Ok((catalog, first_use))
+    }
+
+    /// The host could have put any of the keyring's databases at an address that is new.
+    fn not_accepted(&self) -> Result<Error> {
+        let (database, here) = (self.keyring.database(), self.pins.location());
+        let mut places = self.pins.locations_of(database)?;
+        places.extend(self.keyring.made_at()?.filter(|made_at| !places.contains(made_at)));
+        let known = if places.is_empty() {
+            String::new()
+        } else {
+            format!(", known from {}", places.join(" and "))
+        };
+        // A bucket's name has its server after it.
+        let address = here.split_once(" at http").map_or(here, |(bucket, _)| bucket);
+        Ok(Error::integrity(format!(
+            "this address is new, and the keyring has several databases. It holds {database}{known}; if that is the one that you expect, run `veilql accept {address} {database}`"
+        )))
+    }
+
+    /// The newest manifest, unopened.
+    pub async fn find(host: &dyn Host, pins: &Pins) -> Result<SealedManifest> {
+        match SealedManifest::newest(host, 0, Ok).await? {
+            Some(sealed) => Ok(sealed),
+            None if pins.knows_location()? || has_splits(host).await? => {
+                Err(Error::integrity("the database's manifests are missing"))
+            }
+            None => Err(Error::invalid("there is no database there: make one with `veilql init`")),
+        }
     }
 
     /// The snapshot is authentic, and has not been checked against the pin.
@@ -93,13 +129,7 @@ impl Catalog {
         options: Options,
         retired: Retired,
     ) -> Result<(Self, Snapshot)> {
-        let Some(sealed) = SealedManifest::newest(host.as_ref(), 0, Ok).await? else {
-            return Err(if pins.knows_location()? || has_splits(host.as_ref()).await? {
-                Error::integrity("the database's manifests are missing")
-            } else {
-                Error::invalid("there is no database there: make one with `veilql init`")
-            });
-        };
+        let sealed = Self::find(host.as_ref(), &pins).await?;
         let (database, next) = (sealed.database, sealed.number.saturating_add(1));
         pins.check_location(database)?;
         let keyring = runtime::blocking(move || keyring.unlock(database, &options)).await?;
@@ -115,7 +145,8 @@ impl Catalog {
         Ok((Self { host, keyring, pins, newest: Mutex::new(found.clone()) }, found))
     }
 
-    /// The newest snapshot, which descends from every one that this client has seen.
+    /// The newest snapshot, which descends from every one that this client has seen, and from the
+    /// keyring's floor.
     pub async fn snapshot(&self) -> Result<Snapshot> {
         let mut newest = self.newest.lock().await;
         let database = self.keyring.database();
@@ -128,6 +159,7 @@ impl Catalog {
             let pin = self.pins.get(database)?;
             // So is the keyring: a key is retired only once a newer manifest is there.
             let standing = self.keyring.standing(&newest.master)?;
+            let floor = self.keyring.floor()?;
             let next = newest.manifest.number() + 1;
             match SealedManifest::newest(self.host.as_ref(), next, open).await? {
                 Some(found) => {
@@ -137,6 +169,7 @@ impl Catalog {
                 None => standing.map(drop)?,
             }
             pin.map_or(Ok(()), |pin| newest.descends_from(pin))?;
+            floor.map_or(Ok(()), |floor| newest.descends_from(floor))?;
             if pin == Some(newest.pin()) || self.pins.advance(database, pin, newest.pin())? {
                 return Ok(newest.clone());
             }

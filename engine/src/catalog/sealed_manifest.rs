@@ -31,7 +31,7 @@ pub(super) fn seal(Draft { manifest, master }: Draft) -> Result<(Bytes, Snapshot
 }
 
 /// A manifest as it is stored. Nothing in it is believed until it has been opened.
-pub(super) struct SealedManifest {
+pub(crate) struct SealedManifest {
     pub number: u64,
     pub database: Id,
     pub commitment: [u8; 32],

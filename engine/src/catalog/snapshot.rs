@@ -10,6 +10,9 @@ use veilql_protocol::manifest::{Commit, Manifest};
 use crate::client::Pin;
 use crate::{Error, Result, policy};
 
+/// How the action of a restore's commit starts.
+pub(crate) const RESTORE: &str = "restore commit ";
+
 /// An authentic manifest, and the key that it is under.
 #[derive(Clone)]
 pub(crate) struct Snapshot {
@@ -30,7 +33,14 @@ impl Snapshot {
     }
 
     pub fn pin(&self) -> Pin {
-        Pin { number: self.manifest.number(), digest: self.digest.0 }
+        let number = self.manifest.number();
+        Pin { number, digest: self.digest.0, restored: self.last_restore(number) }
+    }
+
+    /// The time of the last restore up to commit `number`.
+    pub fn last_restore(&self, number: u64) -> Option<i64> {
+        let commits = self.manifest.history.iter().take(index(number).saturating_add(1));
+        commits.filter(|it| it.action.starts_with(RESTORE)).map(|it| it.unix_millis).max()
     }
 
     /// The hash of manifest `number`, if that is this one or an ancestor.
@@ -39,7 +49,7 @@ impl Snapshot {
         self.manifest.ancestors.get(index(number)).copied().or(is_own.then_some(self.digest))
     }
 
-    pub(super) fn descends_from(&self, pin: Pin) -> Result<()> {
+    pub fn descends_from(&self, pin: Pin) -> Result<()> {
         let why = match self.digest_of(pin.number) {
             Some(digest) if digest.0 == pin.digest => return Ok(()),
             Some(_) => format!("its commit {} is not the one that this client saw", pin.number),

@@ -1,24 +1,29 @@
-//! The files that stay with the client: the keyring, the rollback pins and the shell's history.
+//! The files that stay with the client: the keyring, the state file and the shell's history.
 
+mod entry;
 mod history;
 mod keyring;
 mod pins;
 mod slot;
+mod state;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+pub(crate) use entry::{KeyState, Retired};
+pub(crate) use history::forget_history;
 pub use history::remember;
-pub(crate) use keyring::{KeyState, Keyring, Retired, Unlocked};
-pub(crate) use pins::{Pin, Pins};
+pub(crate) use keyring::{Keyring, RecoveryCopy, Unlocked};
+pub(crate) use pins::{Pin, Pins, parse_id};
 pub(crate) use slot::{Credential, Secret};
 pub use slot::{KeySlot, SlotKind};
+pub(crate) use state::{LogHead, State};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 
 /// Reads one of the files, or gives `None` if it is absent or empty.
 fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
@@ -32,9 +37,9 @@ fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     let damaged = |error| io::Error::other(format!("the file is damaged: {error}"));
     let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
     match json["format"].as_u64() {
-        Some(FORMAT) => serde_json::from_value(json).map(Some).map_err(damaged),
+        Some(1..=FORMAT) => serde_json::from_value(json).map(Some).map_err(damaged),
         Some(format) => Err(io::Error::other(format!(
-            "the file is in format {format}, and this release reads format {FORMAT}"
+            "the file is in format {format}, and this release reads up to format {FORMAT}"
         ))),
         None => Err(io::Error::other("the file is not VeilQL's")),
     }
@@ -71,6 +76,9 @@ fn update<T: Default + Serialize + DeserializeOwned, R>(
     File::open(folder)?.sync_all()?;
     Ok(outcome)
 }
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Hex(#[serde(with = "hexadecimal")] Vec<u8>);
 
 /// Bytes as hexadecimal text.
 mod hexadecimal {

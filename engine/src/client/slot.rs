@@ -11,6 +11,10 @@ use super::hexadecimal;
 use crate::{Error, ErrorKind, Result};
 
 const RECOVERY_PREFIX: &str = "VEILQL-RECOVERY";
+/// The least that NIST SP 800-63B allows.
+const SHORTEST_PASSPHRASE: usize = 8;
+/// By zxcvbn's estimate. Below this lies one common word, repeat or run of keys, by itself.
+const FEWEST_GUESSES: u64 = 10_000;
 
 /// One way to open a database's keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,7 +89,7 @@ impl Credential {
             }
             Self::Command(command) => (SlotKind::Command, printed_by(command)?),
         };
-        Ok(recovery_key(&bytes).map_or(Secret::Stretched(kind, bytes), Secret::Recovery))
+        Ok(Secret::of(kind, bytes))
     }
 }
 
@@ -114,7 +118,29 @@ fn recovery_key(text: &[u8]) -> Option<Zeroizing<[u8; 32]>> {
     prefix.eq_ignore_ascii_case(RECOVERY_PREFIX.as_bytes()).then_some(seed)
 }
 
+/// Whoever copies a keyring can try passphrases on it at leisure.
+fn check_strength(secret: &[u8]) -> Result<()> {
+    let text = Zeroizing::new(String::from_utf8_lossy(secret).into_owned());
+    let why = match text.chars().count() {
+        0 => "is empty",
+        1..SHORTEST_PASSPHRASE => "is too weak: it has under 8 characters",
+        _ if zxcvbn::zxcvbn(&text, &["veilql"]).guesses() < FEWEST_GUESSES => {
+            "is too weak: it is among the first that anyone would try"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(format!("the passphrase {why}")).with_remedy("use several random words"))
+}
+
 impl Secret {
+    pub fn of_passphrase(text: &str) -> Self {
+        Self::of(SlotKind::Passphrase, Zeroizing::new(text.as_bytes().to_vec()))
+    }
+
+    fn of(kind: SlotKind, bytes: Zeroizing<Vec<u8>>) -> Self {
+        recovery_key(&bytes).map_or(Self::Stretched(kind, bytes), Self::Recovery)
+    }
+
     /// A recovery key, and how it is written.
     pub fn generate() -> (Self, String) {
         let seed = SlotKey::random_seed();
@@ -140,10 +166,9 @@ impl Secret {
 impl Slot {
     pub fn new(name: &str, secret: &Secret) -> Result<(Self, SlotKey)> {
         let argon2id = match secret {
-            Secret::Stretched(_, bytes) if bytes.is_empty() => {
-                return Err(Error::invalid("the passphrase is empty"));
+            Secret::Stretched(_, bytes) => {
+                check_strength(bytes).map(|()| Some(Argon2id(Stretching::generate())))?
             }
-            Secret::Stretched(..) => Some(Argon2id(Stretching::generate())),
             Secret::Recovery(_) => None,
         };
         let key = secret.key(argon2id.as_ref()).ok_or_else(|| Error::internal("Argon2 failed"))?;

@@ -2,11 +2,9 @@
 
 mod csv;
 mod json;
+mod output_file;
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
@@ -23,10 +21,10 @@ use veilql_protocol::encoding::without_unused_strings;
 
 pub use csv::Csv;
 pub(crate) use csv::delimiter;
+pub(crate) use output_file::OutputFile;
 
 use crate::definition::stored_type;
 use crate::write::check_storable;
-use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub enum FileFormat {
@@ -105,10 +103,4 @@ fn parquet(
         writer.write(&RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)?;
     }
     Ok(writer.close().map(drop)?)
-}
-
-/// A new file is for its owner alone.
-pub(crate) fn create_private(path: &Path) -> Result<File> {
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-    file.map_err(|error| Error::file(path, error))
 }

@@ -1,6 +1,5 @@
 //! What becomes of a row that cannot be loaded.
 
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -8,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use veilql_protocol::lock;
 
-use crate::export::{Csv, create_private};
+use crate::export::{Csv, OutputFile};
 use crate::{Error, Result};
 
 pub(super) struct BadRow<'a> {
@@ -73,25 +72,26 @@ pub(crate) struct Rejects(Option<Arc<Mutex<SetAside>>>);
 
 struct SetAside {
     path: PathBuf,
-    file: File,
+    file: OutputFile,
     rows: u64,
 }
 
 impl Rejects {
     pub fn to_file(path: &Path) -> Result<Self> {
-        let mut aside = SetAside { path: path.to_owned(), file: create_private(path)?, rows: 0 };
+        let file = OutputFile::create(path).map_err(|error| Error::file(path, error))?;
+        let mut aside = SetAside { path: path.to_owned(), file, rows: 0 };
         aside.write(["file", "line", "column", "reason", "row"])?;
         Ok(Self(Some(Arc::new(Mutex::new(aside)))))
     }
 
     /// Makes the file durable, and says what is in it. `loaded` is the number of good rows.
     pub fn finish(&self, loaded: u64, limit: Option<RejectLimit>) -> Result<Option<String>> {
-        let Some(aside) = self.0.as_deref().map(lock).filter(|it| it.rows > 0) else {
+        let Some(mut aside) = self.0.as_deref().map(lock) else { return Ok(None) };
+        let SetAside { path, file, rows } = &mut *aside;
+        file.commit().map_err(|error| Error::file(path, error))?;
+        let rows = *rows;
+        if rows == 0 {
             return Ok(None);
-        };
-        let (path, rows) = (&aside.path, aside.rows);
-        if aside.file.metadata().is_ok_and(|file| file.is_file()) {
-            aside.file.sync_all().map_err(|error| Error::file(path, error))?;
         }
         if loaded == 0 {
             return Err(Error::invalid(format!("every row is bad: {} says why", path.display())));

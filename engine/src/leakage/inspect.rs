@@ -12,7 +12,7 @@ use veilql_protocol::name::ObjectName;
 use crate::runtime::{self, Pending};
 use crate::split_reader::SplitReader;
 use crate::sql::parse_name;
-use crate::{Database, Error, Output, Receipt, Result};
+use crate::{Database, Error, Output, Result};
 
 /// Enough to tell DET tokens apart by eye.
 const SHORT_BYTES: usize = 6;
@@ -32,7 +32,7 @@ pub fn inspect(database: &Database, table: &str, rows: usize, short: bool) -> Pe
         let reader = SplitReader::new(host, manifest.clone(), snapshot.master, &name)?;
         let (batch, notices) =
             runtime::blocking(move || read(&reader, &table, rows, short)).await?;
-        let receipt = Receipt::new(engine.placement, manifest.number());
+        let receipt = engine.receipt(manifest.number());
         Ok(Output { notices, ..Output::rows(batch.schema(), vec![batch], receipt) })
     })
 }

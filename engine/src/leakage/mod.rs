@@ -5,9 +5,10 @@ mod attacks;
 mod inspect;
 mod report;
 mod tallies;
+mod watch;
 
 pub use advice::{Advice, AdviceRequest, AdvisedColumn, advise};
 pub use attacks::Recovery;
 pub use inspect::inspect;
 pub(crate) use report::{COLUMNS, report};
-pub(crate) use tallies::Tallies;
+pub(crate) use watch::Watch;

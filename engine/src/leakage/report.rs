@@ -9,7 +9,7 @@ use veilql_protocol::manifest::{Protection, Table};
 use crate::cluster::Shuffle;
 use crate::query::Query;
 use crate::stage::StageHandle;
-use crate::{Integrity, Placement, Receipt};
+use crate::{Placement, Receipt};
 
 pub(crate) const COLUMNS: [&str; 3] = ["subject", "operator", "host_learns"];
 
@@ -36,7 +36,7 @@ pub(crate) fn report(query: &Query, job: &Assembled, uses: &[Use], receipt: &Rec
     if matches!(query.engine().stage, StageHandle::Cluster(_)) {
         rows.extend(of_cluster(query.settings.shuffle()));
     }
-    if receipt.integrity == Integrity::HostComputed {
+    if !receipt.host_operators.is_empty() {
         let learned = "if it cheats, whether rows of its choice pass the rest of the query; SET veilql.integrity = 'strict' rules that out";
         rows.push(row("query", "cheating", learned));
     }
@@ -57,10 +57,17 @@ fn at_rest(query: &Query, table: &Table, job: &Assembled) -> Vec<Row> {
     for column in &table.columns {
         let label = format!("{}.{}", table.name, column.field.name());
         let is_read = job.columns_read.contains(&label);
+        if !query.session.role.sees_column(&table.name, column.field.name()) {
+            continue;
+        }
+        let is_clustered = table.cluster_by.contains(&column.id);
+        if is_clustered {
+            let shown = "CLUSTER BY: roughly how its values are spread over the splits and pages, from those that queries skip";
+            rows.push(row(&label, "stored", shown));
+        }
         let shown = match &column.protection {
-            _ if !query.session.role.sees_column(&table.name, column.field.name()) => continue,
             Protection::Sealed => {
-                sealed.extend(is_read.then_some(label));
+                sealed.extend((is_read && !is_clustered).then_some(label));
                 continue;
             }
             Protection::Keywords(_) => {
@@ -108,7 +115,7 @@ fn of_use(Use { operator, columns, act }: &Use) -> Row {
         Act::Sorts { fetch: Some(rows), .. } => format!("the direction, the limit of {rows}, and which rows come first"),
         Act::Sorts { fetch: None, .. } => "the direction, and the order of the rows".into(),
         Act::Opens => "that these columns are fetched, and which frames: those with the rows that it sent".into(),
-        Act::Scans => "that these columns are fetched, and which frames; statistics, an index, a LIMIT or an empty join may spare some or all".into(),
+        Act::Scans => "that these columns are fetched, and which frames: all, unless CLUSTER BY, an index or a LIMIT with no condition spares some".into(),
         Act::Prunes { against } => {
             let values = against.iter().map(|other| format!("the values of {other}"));
             let sought = values.collect::<Vec<_>>().join(" and ");

@@ -1,15 +1,12 @@
 //! Counts the values of DET and OPE columns as rows go by, for the attacks.
 
-use std::sync::{Arc, Mutex};
-
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{cast, sort_to_indices, take};
 use arrow::datatypes::{DataType, Decimal128Type};
-use veilql_protocol::lock;
-use veilql_protocol::manifest::{Column, Protection};
+use veilql_protocol::manifest::Column;
 
-use super::attacks::{Count, Recovery, percent};
-use crate::write::{Distinct, Rows};
+use super::attacks::{Count, Recovery};
+use crate::write::Distinct;
 use crate::{Error, Result};
 
 /// A column's count stops with the batch that takes it past either, so that memory is bounded.
@@ -17,7 +14,7 @@ const MOST_VALUES: usize = 1 << 16;
 const MOST_BYTES: usize = 16 << 20;
 
 /// For one table.
-pub(crate) struct Tallies(Arc<Mutex<Vec<Tally>>>);
+pub(super) struct Tallies(Vec<Tally>);
 
 struct Tally {
     position: usize,
@@ -38,47 +35,28 @@ impl Tallies {
             let (column, distinct) = (column.clone(), Distinct::new(column)?);
             Ok(Tally { position, column, distinct, counts: Vec::new(), rows: 0, is_partial: false })
         };
-        Ok(Self(Arc::new(Mutex::new(with_tokens.map(tally).collect::<Result<_>>()?))))
+        with_tokens.map(tally).collect::<Result<_>>().map(Self)
     }
 
-    /// The same rows, which are counted as they are read.
-    pub fn watching(&self, rows: Rows) -> Rows {
-        let tallies = self.0.clone();
-        Box::new(rows.map(move |columns| {
-            let columns = columns?;
-            lock(&tallies).iter_mut().try_for_each(|tally| tally.add(&columns[tally.position]))?;
-            Ok(columns)
-        }))
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    /// Each column, and what the attacks on its protection would recover if it were `OPE` and if
-    /// it were `DET`.
-    pub(super) fn finish(self) -> Result<Vec<(Column, [Recovery; 2])>> {
-        std::mem::take(&mut *lock(&self.0)).into_iter().map(Tally::finish).collect()
+    /// `values_at` gives more values of the column at a position, if it has any.
+    pub fn add<'a>(&mut self, values_at: impl Fn(usize) -> Option<&'a ArrayRef>) -> Result<()> {
+        self.0
+            .iter_mut()
+            .try_for_each(|it| values_at(it.position).map_or(Ok(()), |new| it.add(new)))
     }
 
-    pub fn warnings(self) -> Result<Vec<String>> {
-        let warning = |(column, [as_ope, as_det]): (Column, [Recovery; 2])| {
-            let recovery =
-                if matches!(column.protection, Protection::Ope(_)) { as_ope } else { as_det };
-            let ((attack, share), name) = (recovery.best(), column.field.name());
-            let first = if recovery.is_partial { "first " } else { "" };
-            let (scheme, rows) = (column.protection.scheme(), recovery.rows);
-            let domain = column.protection.tokens().and_then(|tokens| tokens.domain.as_ref());
-            let domain =
-                domain.map(|it| format!(", and so those values in all of the domain {it}"));
-            if !recovery.gives_away() {
-                return recovery.is_partial.then(|| {
-                    format!("column {name} has too many values to count, so only its first {rows} were attacked")
-                });
-            }
-            Some(format!(
-                "warning: {scheme} gives column {name} away: {attack} recovers {} of its {first}{rows} values{}; `veilql advise` checks before a load",
-                percent(share),
-                domain.unwrap_or_default()
-            ))
-        };
-        Ok(self.finish()?.into_iter().filter_map(warning).collect())
+    /// Each column, and what the attacks would recover so far if it were `OPE` and if it were `DET`.
+    pub fn recoveries(&mut self) -> Result<Vec<(Column, [Recovery; 2])>> {
+        self.0.iter_mut().map(|tally| Ok((tally.column.clone(), tally.recoveries()?))).collect()
+    }
+
+    /// Stops counting a column.
+    pub fn remove(&mut self, column: &Column) {
+        self.0.retain(|tally| tally.column.id != column.id);
     }
 }
 
@@ -98,8 +76,11 @@ impl Tally {
         Ok(())
     }
 
-    fn finish(self) -> Result<(Column, [Recovery; 2])> {
-        let values = self.distinct.values()?;
+    fn recoveries(&mut self) -> Result<[Recovery; 2]> {
+        let values =
+            std::mem::replace(&mut self.distinct, Distinct::new(&self.column)?).values()?;
+        // They get the same numbers again, so that counting can go on.
+        self.distinct.number(&values)?;
         let order = sort_to_indices(&values, None, None).map_err(Error::internal)?;
         // NULL comes first, and has no count.
         let order = order.slice(values.null_count(), values.len() - values.null_count());
@@ -109,7 +90,7 @@ impl Tally {
             is_partial: self.is_partial,
             ..Recovery::of(&counts, numbers.as_deref(), shows_order)
         };
-        Ok((self.column, [recovery(true), recovery(false)]))
+        Ok([recovery(true), recovery(false)])
     }
 }
 

@@ -10,7 +10,7 @@ use crate::catalog::Note;
 use crate::input::{Contents, row_hashes};
 use crate::service::Session;
 use crate::write::{Rows, Transaction};
-use crate::{Error, Output, Receipt, Result, runtime};
+use crate::{Error, Output, Result, runtime};
 
 /// One load that has a batch id.
 pub(super) struct Batch<'a> {
@@ -51,7 +51,7 @@ impl Batch<'_> {
         Output {
             rows_written: Some(0),
             notices: vec![self.notice()],
-            ..Output::empty(Receipt::new(session.engine.placement, manifest.number()))
+            ..Output::empty(session.engine.receipt(manifest.number()))
         }
     }
 

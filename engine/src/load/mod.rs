@@ -161,8 +161,8 @@ fn create(transaction: &mut Transaction, table: TableDefinition) -> Result<()> {
 }
 
 fn definition(name: &str, fields: Vec<Field>, options: &LoadOptions) -> Result<TableDefinition> {
-    let protections = options
-        .protections(&fields.iter().map(|field| field.name().as_str()).collect::<Vec<_>>())?;
+    let names: Vec<_> = fields.iter().map(|field| field.name().as_str()).collect();
+    let (protections, cluster_by) = (options.protections(&names)?, options.clustered(&names)?);
     let column = |(field, protection): (Field, Option<Declared>)| ColumnDefinition {
         protection: protection.unwrap_or_default(),
         ..ColumnDefinition::sealed(field)
@@ -171,11 +171,17 @@ fn definition(name: &str, fields: Vec<Field>, options: &LoadOptions) -> Result<T
         name: name.to_owned(),
         columns: fields.into_iter().zip(protections).map(column).collect(),
         compressed: true,
+        cluster_by,
     })
 }
 
 fn check_protections(table: &Table, options: &LoadOptions) -> Result<()> {
     let names: Vec<_> = table.columns.iter().map(|column| column.field.name().as_str()).collect();
+    let clustered = options.clustered(&names)?;
+    if !clustered.is_empty() && !table.clustered().map(|it| it.field.name()).eq(&clustered) {
+        let error = Error::invalid("a load cannot change a table's CLUSTER BY");
+        return Err(error.with_remedy(format!("ALTER TABLE {} CLUSTER BY (...) does", table.name)));
+    }
     let mut asked = table.columns.iter().zip(options.protections(&names)?);
     match asked.find(|(column, asked)| {
         asked.as_ref().is_some_and(|asked| *asked != Declared::of(&column.protection))

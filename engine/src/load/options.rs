@@ -15,6 +15,7 @@ const REPLACE_LIMIT: RejectLimit = RejectLimit::Percent(1.0);
 #[non_exhaustive]
 pub struct LoadOptions {
     protections: Vec<(String, String)>,
+    cluster_by: Vec<String>,
     pub(super) reading: Vec<(String, String)>,
     pub(super) rejects: Option<PathBuf>,
     max_rejects: Option<RejectLimit>,
@@ -47,6 +48,13 @@ impl LoadOptions {
     /// are SEALED. If the table exists, the column must have that protection already.
     pub fn protect(mut self, column: impl Into<String>, protection: impl Into<String>) -> Self {
         self.protections.push((column.into(), protection.into()));
+        self
+    }
+
+    /// Adds a column to a new table's `CLUSTER BY` clause, so that queries can skip rows by its
+    /// statistics, as the host can see. If the table exists, it must have that clause already.
+    pub fn cluster_by(mut self, column: impl Into<String>) -> Self {
+        self.cluster_by.push(column.into());
         self
     }
 
@@ -127,17 +135,19 @@ impl LoadOptions {
         self.max_rejects.or((deleted > 0).then_some(REPLACE_LIMIT))
     }
 
+    /// Those of `columns` that the table is to be clustered by.
+    pub(super) fn clustered(&self, columns: &[&str]) -> Result<Vec<String>> {
+        let named = |column: &String| {
+            Ok(columns[position_among(columns, column, "cluster by")?].to_owned())
+        };
+        self.cluster_by.iter().map(named).collect()
+    }
+
     /// The protection asked for each of `columns`.
     pub(super) fn protections(&self, columns: &[&str]) -> Result<Vec<Option<Declared>>> {
         let mut declared = vec![None; columns.len()];
         for (column, protection) in &self.protections {
-            let missing = || {
-                Error::invalid(format!(
-                    "cannot protect {column}: the columns are {}",
-                    columns.join(", ")
-                ))
-            };
-            let position = position_of(column, columns.iter().copied()).ok_or_else(missing)?;
+            let position = position_among(columns, column, "protect")?;
             let protection = parse_protection(protection)
                 .map_err(|error| error.within(format!("cannot protect {column}")))?;
             if declared[position].replace(protection).is_some() {
@@ -146,4 +156,10 @@ impl LoadOptions {
         }
         Ok(declared)
     }
+}
+
+fn position_among(columns: &[&str], column: &str, verb: &str) -> Result<usize> {
+    position_of(column, columns.iter().copied()).ok_or_else(|| {
+        Error::invalid(format!("cannot {verb} {column}: the columns are {}", columns.join(", ")))
+    })
 }

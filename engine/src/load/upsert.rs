@@ -27,7 +27,7 @@ pub(super) async fn upsert(
 ) -> Result<u64> {
     let table = transaction.table(name)?.clone();
     let key = key_columns(&table, key)?;
-    let splits = transaction.store(name, vec![rows]).await?.concat();
+    let splits = transaction.store_new(name, rows).await?;
     let new = StoredTable::unlisted(Table { splits: splits.clone(), ..table.clone() });
     let (new, query) = (scan_of(NEW, new).or_error()?, Query::within(transaction)?);
 

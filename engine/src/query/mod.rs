@@ -9,11 +9,13 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use veilql_cryptoboxes::handover::OwnerKey;
 use veilql_cryptoboxes::{Keys, MasterKey};
 use veilql_enclave_ops::Stage;
 use veilql_enclave_ops::job::Settings;
 use veilql_planner::{Allowed, Assembled, HostShare, Placed};
 use veilql_protocol::encoding::to_cbor;
+use veilql_protocol::host::Executed;
 use veilql_protocol::lock;
 use veilql_protocol::manifest::Manifest;
 use zeroize::Zeroizing;
@@ -97,7 +99,7 @@ impl<'a> Query<'a> {
             }
             StageHandle::Alone(_) => {
                 let host_plan = self.job_of(&placed, self.job_settings()).await?.host;
-                let never_run = Arc::new(Stage::generate());
+                let never_run = Arc::new(Stage::locked_to(self.owner_key().owner()));
                 ("host_physical_plan", veilql_host::explain(host_plan, never_run).await.or_error()?)
             }
         });
@@ -140,7 +142,7 @@ impl<'a> Query<'a> {
     }
 
     pub fn receipt(&self) -> Receipt {
-        Receipt::new(self.engine().placement, self.manifest.number())
+        self.engine().receipt(self.manifest.number())
     }
 
     /// A hash join cannot spill, so a query that runs out of memory is run once more with joins that
@@ -181,13 +183,13 @@ impl<'a> Query<'a> {
 
     async fn alone(&self, stage: &LoneStage, assembled: Assembled) -> Result<(Verified, Receipt)> {
         let verifier = Verifier::new(&assembled.job);
-        let invitation = stage.invitation().await?;
+        let invitation = stage.invitation(|| self.owner_key()).await?;
         let job = invitation
             .recipient
             .seal(&Zeroizing::new(to_cbor(&assembled.job).or_error()?))
             .or_error()?;
         let host_plan = to_cbor(&assembled.host).or_error()?;
-        let frames = self
+        let Executed { frames, bytes_fetched } = self
             .engine()
             .catalog
             .host
@@ -201,12 +203,10 @@ impl<'a> Query<'a> {
         let receipt = Receipt {
             measurement: invitation.measurement.map(hex::encode),
             attestation: invitation.attestation,
-            danger_trust_emulated: invitation.keys_shown_to_host,
-            bytes_to_client: if self.engine().placement == Placement::Client {
-                account.bytes_in
-            } else {
-                output_bytes
-            },
+            bytes_to_client: bytes_fetched.unwrap_or(match self.engine().placement {
+                Placement::Client => account.bytes_in,
+                _ => output_bytes,
+            }),
             ..self.foreseen(&assembled).counting(account)
         };
         Ok((verified, receipt))
@@ -224,9 +224,14 @@ impl<'a> Query<'a> {
 
     /// The part of the receipt that the plan settles.
     fn foreseen(&self, assembled: &Assembled) -> Receipt {
-        let is_all_trusted = assembled.host.inputs.is_empty();
+        let danger_trust_emulated = self.engine().shows_keys_to_host;
         Receipt {
-            integrity: if is_all_trusted { Integrity::Verified } else { Integrity::HostComputed },
+            integrity: match (danger_trust_emulated, assembled.host.inputs.is_empty()) {
+                (true, _) => Integrity::HostTrusted,
+                (false, true) => Integrity::Verified,
+                (false, false) => Integrity::HostComputed,
+            },
+            danger_trust_emulated,
             host_operators: assembled.host_operators.iter().map(|&it| it.to_owned()).collect(),
             columns_read: assembled.columns_read.iter().cloned().collect(),
             ..self.receipt()
@@ -243,6 +248,10 @@ impl<'a> Query<'a> {
         self.master.keys(&self.manifest)
     }
 
+    fn owner_key(&self) -> OwnerKey {
+        OwnerKey::of(&self.master)
+    }
+
     fn job_settings(&self) -> Settings {
         Settings {
             partitions: self.engine().threads,
@@ -252,6 +261,7 @@ impl<'a> Query<'a> {
                 .limits
                 .map_or(u64::MAX, |limits| limits.result_bytes as u64),
             pruning: self.settings.pruning,
+            small_split_rows: self.engine().small_split_rows(),
             frugal: false,
             profile: false,
         }

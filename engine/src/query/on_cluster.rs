@@ -46,7 +46,8 @@ impl Query<'_> {
             Some(whole) => whole,
             None => self.assemble(&placed, settings).await?,
         };
-        let (verified, receipt) = cluster.run(last, self.settings.shuffle(), foreseen).await?;
+        let (verified, receipt) =
+            cluster.run(last, self.owner_key(), self.settings.shuffle(), foreseen).await?;
         Ok((verified, receipt.after(&earlier)))
     }
 
@@ -58,7 +59,7 @@ impl Query<'_> {
     ) -> Result<(ScalarSubquery, ScalarValue, Receipt)> {
         let job = self.assemble(&subquery.placed().or_error()?, settings).await?;
         let (Verified { batches, .. }, receipt) =
-            cluster.run(job, self.settings.shuffle(), self.receipt()).await?;
+            cluster.run(job, self.owner_key(), self.settings.shuffle(), self.receipt()).await?;
         let value = match batches.iter().map(RecordBatch::num_rows).sum() {
             0_usize => subquery.null(),
             1 => ScalarValue::try_from_array(batches[0].column(0), 0),

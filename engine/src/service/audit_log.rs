@@ -1,19 +1,22 @@
 //! A record of who read or changed what. `docs/format.md` has its layout.
+//!
+//! The lines form a chain, whose head is kept in the state file. So a log cannot be cut short, taken
+//! away, or written again under a retired key, without that being noticed.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, Seek, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
-use veilql_cryptoboxes::MasterKey;
-use veilql_protocol::{Digest, Id, lock};
+use veilql_cryptoboxes::{LogKey, MasterKey, random_id};
+use veilql_protocol::lock;
 
-use crate::client::Unlocked;
+use super::log_reader::{End, LogReader, header};
+use crate::client::{LogHead, State};
+use crate::database::Engine;
+use crate::location::resolved;
 use crate::{Database, Error, Result};
-
-const TITLE: &str = "VeilQL audit log";
-const FORMAT: u32 = 1;
 
 /// A statement that was about to run. It may then have failed.
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,130 +34,151 @@ pub struct Entry {
 
 pub struct AuditLog {
     path: PathBuf,
-    end: Mutex<End>,
+    id: String,
+    state: State,
+    writer: Mutex<Writer>,
 }
 
-struct End {
+struct Writer {
     file: File,
-    /// Where the last whole line ends, before its line feed.
-    length: u64,
-    previous: Digest,
+    end: End,
 }
 
 impl AuditLog {
-    /// Checks the log, which is made if need be, and takes it for this process alone.
+    /// Beside the state file.
+    pub fn usual_path(database: &Database) -> PathBuf {
+        usual_path(database.engine())
+    }
+
+    /// Checks the log, and takes it for this process alone. It is made if none was ever there, and
+    /// converted if it is of format 1.
     pub fn open(database: &Database, path: &Path) -> Result<Self> {
-        let failed = |error| Error::file(path, error);
-        let path = std::path::absolute(path).map_err(failed)?;
+        Self::take(database.engine(), path)
+    }
+
+    /// Gives `each` the entries, oldest first, and stops at one that is not authentic. Returns
+    /// whether this machine has the log's head, without which a lost tail goes unnoticed.
+    pub fn read<E: From<Error>>(
+        database: &Database,
+        path: &Path,
+        mut each: impl FnMut(Entry) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let reader = LogReader::of(database.engine(), &resolved(path))?;
+        let has_head = reader.has_head();
+        reader.read(|entry| each(serde_json::from_slice(entry).map_err(Error::internal)?))?;
+        Ok(has_head)
+    }
+
+    /// Lets a gateway start a new log at `path`, from which the old one has been moved.
+    pub fn start_new(database: &Database, path: &Path) -> Result<()> {
+        if path.exists() {
+            return Err(Error::invalid(format!("first move {} away, and keep it", path.display())));
+        }
+        database.engine().catalog.pins.state.release_log_path(&resolved(path))
+    }
+
+    /// Seals a log of format 1 under keys that outlive a rotation. Any other is left alone.
+    pub fn convert(database: &Database, path: &Path) -> Result<()> {
+        Self::convert_at(database.engine(), path)
+    }
+
+    pub(crate) fn convert_usual(engine: &Engine) -> Result<()> {
+        let path = usual_path(engine);
+        if path.exists() { Self::convert_at(engine, &path) } else { Ok(()) }
+    }
+
+    fn convert_at(engine: &Engine, path: &Path) -> Result<()> {
+        match LogReader::of(engine, &resolved(path))?.id {
+            Some(_) => Ok(()),
+            None => Self::take(engine, path).map(drop),
+        }
+    }
+
+    fn take(engine: &Engine, path: &Path) -> Result<Self> {
+        let path = resolved(path);
+        let failed = |error| Error::file(&path, error);
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder).map_err(failed)?;
-        let file = File::options().read(true).append(true).create(true).open(&path);
-        let file = file.map_err(failed)?;
+        let is_new = !LogReader::is_expected(engine, &path)?;
+        if !is_new {
+            LogReader::of(engine, &path)?;
+        }
+        let file = File::options().append(true).create(is_new).open(&path).map_err(failed)?;
         file.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::file(&path, "another gateway writes to this log"),
             TryLockError::Error(error) => failed(error),
         })?;
 
-        let keyring = &database.engine().catalog.keyring;
-        if file.metadata().map_err(failed)?.len() == 0 {
-            let made =
-                writeln!(&file, "{}", header(keyring.database())).and_then(|()| file.sync_data());
-            made.and_then(|()| File::open(folder)?.sync_all()).map_err(failed)?;
-        }
-        let end = End::find(file, &path, keyring, |_| Ok::<_, Error>(()))?;
-        Ok(Self { path, end: Mutex::new(end) })
+        let is_empty = is_new && file.metadata().map_err(failed)?.len() == 0;
+        let reader = (!is_empty).then(|| LogReader::of(engine, &path)).transpose()?;
+        let (id, writer) = match (reader.as_ref().and_then(|it| it.id.clone()), reader) {
+            (Some(id), Some(reader)) => {
+                (id, Writer { file, end: reader.read(|_| Ok::<_, Error>(()))? })
+            }
+            (_, earlier) => Writer::replacing(engine, &path, earlier)?,
+        };
+        let log =
+            Self { path, id, state: engine.catalog.pins.state.clone(), writer: writer.into() };
+        log.keep_head(&lock(&log.writer).end)?;
+        Ok(log)
     }
 
-    /// Gives `each` the entries, oldest first, and stops at one that is not authentic.
-    pub fn read<E: From<Error>>(
-        database: &Database,
-        path: &Path,
-        each: impl FnMut(Entry) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let file = File::open(path).map_err(|error| Error::file(path, error))?;
-        End::find(file, path, &database.engine().catalog.keyring, each).map(drop)
-    }
-
-    /// Returns once the entry is on disk.
+    /// Returns once the entry and the new head are on disk.
     pub(crate) fn record(&self, entry: &Entry, master: &MasterKey) -> Result<()> {
         let entry = serde_json::to_vec(entry).map_err(Error::internal)?;
-        let mut end = lock(&self.end);
-        let sealed = master.seal_log_entry(end.previous, &entry);
-        end.append(&hex::encode(sealed))
-            .map_err(|error| Error::file(&self.path, error).within("cannot write the audit log"))
+        let mut writer = lock(&self.writer);
+        let written =
+            writer.append(&master.log_key(), &entry).and_then(|()| writer.file.sync_data());
+        written.map_err(|it| Error::file(&self.path, it).within("cannot write the audit log"))?;
+        self.keep_head(&writer.end)
+    }
+
+    fn keep_head(&self, end: &End) -> Result<()> {
+        let path = Some(self.path.to_string_lossy().into_owned());
+        self.state
+            .set_log_head(&self.id, LogHead { path, entries: end.entries, digest: end.digest.0 })
     }
 }
 
-impl End {
-    fn find<E: From<Error>>(
-        file: File,
+impl Writer {
+    /// Puts a new log at `path`, with the `earlier` one's entries. Also returns its id.
+    fn replacing(
+        engine: &Engine,
         path: &Path,
-        keyring: &Unlocked,
-        mut each: impl FnMut(Entry) -> Result<(), E>,
-    ) -> Result<Self, E> {
-        let failed = |error| Error::file(path, error);
-        let mut reader = BufReader::new(&file);
-        reader.rewind().map_err(failed)?;
-        let mut next_line = || {
-            let mut line = Vec::new();
-            reader.read_until(b'\n', &mut line).map_err(failed)?;
-            let ended = line.pop_if(|last| *last == b'\n').is_some();
-            Ok::<_, Error>((line, ended))
-        };
-        let (first, _) = next_line()?;
-        check_header(&first, keyring.database()).map_err(|error| error.within(path.display()))?;
-        let masters = keyring.masters()?;
+        earlier: Option<LogReader>,
+    ) -> Result<(String, Self)> {
+        let (keyring, id) = (&engine.catalog.keyring, random_id().to_string());
+        let (failed, folder) = (|error| Error::file(path, error), path.parent().unwrap_or(path));
+        let (mut file, staged) =
+            tempfile::Builder::new().append(true).tempfile_in(folder).map_err(failed)?.into_parts();
+        let first = header(keyring.database(), &id);
+        file.lock().and_then(|()| writeln!(file, "{first}")).map_err(failed)?;
 
-        let (mut length, mut previous) = (first.len() as u64, Digest::of(&first));
-        for number in 2_u64.. {
-            let (line, ended) = next_line()?;
-            let entry = (hex::decode(&line).ok())
-                .and_then(|sealed| {
-                    masters.iter().rev().find_map(|it| it.open_log_entry(previous, &sealed))
-                })
-                .and_then(|entry| serde_json::from_slice(&entry).ok());
-            match entry {
-                Some(entry) => each(entry)?,
-                // The end of the file, or an append that was cut short.
-                None if !ended => break,
-                None => {
-                    let why =
-                        "is damaged, does not follow the line before, or is under a forgotten key";
-                    Err(Error::integrity(format!("{}: line {number} {why}", path.display())))?;
-                }
-            }
-            (length, previous) = (length + 1 + line.len() as u64, Digest::of(&line));
-        }
-        Ok(Self { file, length, previous })
+        let (mut writer, key) = (
+            Self { file, end: End::of_header(first.as_bytes()) },
+            keyring.current_master()?.log_key(),
+        );
+        earlier
+            .map(|it| it.read(|entry| writer.append(&key, entry).map_err(failed)))
+            .transpose()?;
+        writer.file.sync_data().map_err(failed)?;
+        staged.persist(path).map_err(|error| failed(error.error))?;
+        File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
+        Ok((id, writer))
     }
 
-    fn append(&mut self, line: &str) -> io::Result<()> {
-        self.file.set_len(self.length)?;
+    fn append(&mut self, key: &LogKey, entry: &[u8]) -> io::Result<()> {
+        let line = hex::encode(key.seal(self.end.digest, entry));
+        self.file.set_len(self.end.length)?;
         self.file.write_all(format!("\n{line}\n").as_bytes())?;
-        self.file.sync_data()?;
-        self.length += 1 + line.len() as u64;
-        self.previous = Digest::of(line.as_bytes());
+        self.end = self.end.after(line.as_bytes());
         Ok(())
     }
 }
 
-fn header(database: Id) -> String {
-    format!("{TITLE} {FORMAT} {database}")
-}
-
-fn check_header(line: &[u8], own: Id) -> Result<()> {
-    if line == header(own).as_bytes() {
-        return Ok(());
-    }
-    let line = String::from_utf8_lossy(line);
-    let fields = line.strip_prefix(TITLE).and_then(|rest| rest.trim().split_once(' '));
-    let why = match fields.and_then(|(format, database)| Some((format.parse().ok()?, database))) {
-        Some((FORMAT, database)) if database == own.to_string() => {
-            "its first line was changed, as by a conversion of line ends".to_owned()
-        }
-        Some((FORMAT, _)) => "it is the audit log of another database".to_owned(),
-        Some((format, _)) => format!("it is in format {format}, and this release reads {FORMAT}"),
-        None => "it is not an audit log".to_owned(),
-    };
-    Err(Error::invalid(why))
+fn usual_path(engine: &Engine) -> PathBuf {
+    engine
+        .own_files
+        .state
+        .with_file_name(format!("audit-{}.log", engine.catalog.keyring.database()))
 }

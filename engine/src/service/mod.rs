@@ -1,6 +1,7 @@
 //! What the gateway needs to serve one database to many callers. Not part of the API.
 
 mod audit_log;
+mod log_reader;
 mod role;
 mod session;
 

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use veilql_planner::Assembled;
-use veilql_protocol::manifest::{Column, Manifest, Table};
+use veilql_protocol::manifest::{Column, Manifest, Protection, Table};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -11,6 +11,8 @@ pub struct Role {
     /// As the audit log gives it.
     pub name: String,
     pub write: bool,
+    /// Whether it may decide what the host sees.
+    pub protect: bool,
     /// For each table, its columns.
     pub tables: Allowed<BTreeMap<String, Allowed<BTreeSet<String>>>>,
 }
@@ -23,7 +25,7 @@ pub enum Allowed<T> {
 
 impl Role {
     pub fn owner() -> Self {
-        Self { name: "owner".to_owned(), write: true, tables: Allowed::All }
+        Self { name: "owner".to_owned(), write: true, protect: true, tables: Allowed::All }
     }
 
     /// The positions of the columns that the role sees; `None` if it sees no such table.
@@ -55,6 +57,22 @@ impl Role {
             (true, _) => Err(self.denial(&format!("may not change table {table}"))),
             (false, _) => Err(self.denial("is read-only")),
         }
+    }
+
+    pub(crate) fn may_protect(&self) -> Result<()> {
+        match self.protect {
+            true => Ok(()),
+            false => {
+                Err(self.denial("may not choose or change protections: that takes \"protect\""))
+            }
+        }
+    }
+
+    /// Under a SEALED column's name, a weaker one would get the values that others write to that.
+    pub(crate) fn may_rename(&self, table: &Table, columns: &[Column]) -> Result<()> {
+        let is_weak =
+            |it: &Column| it.protection != Protection::Sealed || table.cluster_by.contains(&it.id);
+        if columns.iter().any(is_weak) { self.may_protect() } else { Ok(()) }
     }
 
     /// Whoever can write tokens of a domain could have any value of its other columns encrypted.

@@ -9,18 +9,18 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use veilql_protocol::manifest::Protection;
 
-use super::declaration::{column, declared_protection, identifier, table_name};
+use super::declaration::{cluster_by, column, declared_protection, identifier, table_name};
 use super::views;
 use crate::catalog::Note;
 use crate::definition::{
-    ColumnDefinition, Declared, Scheme, check_new_column_name, check_new_name, shows_more,
+    self, ColumnDefinition, Declared, Scheme, check_new_column_name, check_new_name, shows_more,
 };
 use crate::error::OrError;
 use crate::write::Transaction;
 use crate::{Error, Result};
 
-const FORMS: &str = "ALTER TABLE takes ADD COLUMN, DROP COLUMN, RENAME COLUMN, RENAME TO, or ALTER \
-    COLUMN with SET and a protection, such as SET SEALED or SET ENCRYPTED WITH DET";
+const FORMS: &str = "ALTER TABLE takes ADD COLUMN, DROP COLUMN, RENAME COLUMN, RENAME TO, CLUSTER \
+    BY, or ALTER COLUMN with SET and a protection, such as SET SEALED or SET ENCRYPTED WITH DET";
 
 pub(super) struct Alter {
     table: String,
@@ -34,6 +34,7 @@ enum Change {
     Rename { column: String, to: String },
     Protect { column: String, with: Declared },
     RenameTable(String),
+    ClusterBy(Vec<String>),
 }
 
 impl Alter {
@@ -69,6 +70,7 @@ impl Alter {
         }
         views::check_all(transaction, false).await?;
         if rewrite {
+            transaction.attack_reprotected(&name).await?;
             transaction.reads.tables.insert(self.table);
             let splits = 0..transaction.table(&name)?.splits.len();
             transaction.rewrite(&name, splits.map(|split| vec![split]).collect()).await?;
@@ -81,6 +83,9 @@ impl Change {
     fn parse(parser: &mut Parser, state: &SessionState) -> Result<Self> {
         use Keyword::{ADD, ALTER, COLUMN, DROP, EXISTS, IF, NOT, RENAME, SET, TO};
         let name = |parser: &mut Parser| parser.parse_identifier().map(identifier).or_error();
+        if let Some(columns) = cluster_by(parser)? {
+            return Ok(Self::ClusterBy(columns));
+        }
         let verb = parser.parse_one_of_keywords(&[ADD, DROP, RENAME, ALTER]);
         if verb == Some(RENAME) && parser.parse_keyword(TO) {
             return table_name(&parser.parse_object_name(false).or_error()?).map(Self::RenameTable);
@@ -126,7 +131,8 @@ impl Change {
             }
             Self::Drop { column, if_exists: true } if find(&column).is_err() => {}
             Self::Drop { column, .. } => {
-                table.columns.remove(find(&column)?);
+                let dropped = table.columns.remove(find(&column)?);
+                table.cluster_by.retain(|id| *id != dropped.id);
                 if table.columns.is_empty() {
                     return Err(Error::invalid("a table needs at least one column"));
                 }
@@ -135,6 +141,7 @@ impl Change {
             Self::Rename { column, to } => {
                 let position = find(&column)?;
                 check_new_column_name(&to, table)?;
+                role.may_rename(table, &table.columns[position..=position])?;
                 let field = &mut table.columns[position].field;
                 *field = Arc::new(Field::clone(field).with_name(to));
             }
@@ -144,6 +151,7 @@ impl Change {
                 if Declared::of(&stored.protection) == with {
                     return Ok(false);
                 }
+                role.may_protect()?;
                 // It must not count as a member of its old domain.
                 let was = std::mem::replace(&mut stored.protection, Protection::Sealed);
                 let field = stored.field.clone();
@@ -161,7 +169,9 @@ impl Change {
                 transaction.reprotected.push(id);
                 return Ok(true);
             }
+            Self::ClusterBy(columns) => definition::cluster_by(table, &columns, role)?,
             Self::RenameTable(to) => {
+                role.may_rename(table, &table.columns)?;
                 check_new_name(&to, transaction.manifest())?;
                 transaction.table_mut(name)?.name.clone_from(&to);
                 *name = to;
@@ -179,6 +189,7 @@ impl std::fmt::Display for Change {
             Self::Rename { column, to } => write!(f, "rename {column} to {to}"),
             Self::Protect { column, .. } => write!(f, "change the protection of {column}"),
             Self::RenameTable(to) => write!(f, "rename to {to}"),
+            Self::ClusterBy(columns) => write!(f, "cluster by ({})", columns.join(", ")),
         }
     }
 }

@@ -13,7 +13,7 @@ use flate2::write::GzEncoder;
 use super::declaration::table_name;
 use super::statement::{self, Parsed, Purpose, parse_query};
 use crate::error::OrError;
-use crate::export::{FileFormat, create_private, delimiter};
+use crate::export::{FileFormat, OutputFile, delimiter};
 use crate::input::Input;
 use crate::query::Query;
 use crate::service::{Existing, Session};
@@ -123,7 +123,7 @@ impl Export {
         Ok(Self { path: path.into(), format, is_gzipped: lower.ends_with(".gz") })
     }
 
-    /// The file is touched only once the rows are verified and encoded.
+    /// The file is replaced only once the rows are verified, encoded and on disk.
     pub async fn run(self, query: &Query<'_>, plan: &LogicalPlan) -> Result<Output> {
         query.engine().own_files.check_output(&self.path, &[])?;
         let Output { schema, batches, mut notices, receipt, .. } = query.run(plan).await?;
@@ -134,13 +134,15 @@ impl Export {
             let mut bytes = Vec::new();
             let guarded =
                 self.format.write(&schema, &batches, &mut bytes).map_err(Error::invalid)?;
-            let mut file = create_private(&self.path)?;
-            let written = if self.is_gzipped {
-                let mut gzip = GzEncoder::new(file, flate2::Compression::default());
-                gzip.write_all(&bytes).and_then(|()| gzip.finish().map(drop))
-            } else {
-                file.write_all(&bytes)
-            };
+            let written = OutputFile::create(&self.path).and_then(|mut file| {
+                if self.is_gzipped {
+                    let mut gzip = GzEncoder::new(&mut file, flate2::Compression::default());
+                    gzip.write_all(&bytes).and_then(|()| gzip.try_finish())?;
+                } else {
+                    file.write_all(&bytes)?;
+                }
+                file.commit()
+            });
             written.map(|()| guarded).map_err(|error| Error::file(&self.path, error))
         });
         let guarded = guarded.await?;

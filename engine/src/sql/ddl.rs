@@ -23,7 +23,10 @@ pub(crate) fn create_table(table: &Table, comment: impl Fn(&Column) -> Vec<Strin
     };
     let columns = table.columns.iter().map(line).collect::<Vec<_>>().join(",\n");
     let options = if table.compressed { "" } else { " WITH (compression = false)" };
-    format!("CREATE TABLE {} (\n{columns}\n){options};", quoted(&table.name))
+    let keys: Vec<_> = table.clustered().map(|column| quoted(column.field.name())).collect();
+    let cluster_by =
+        if keys.is_empty() { String::new() } else { format!(" CLUSTER BY ({})", keys.join(", ")) };
+    format!("CREATE TABLE {} (\n{columns}\n){cluster_by}{options};", quoted(&table.name))
 }
 
 fn declared(protection: &Protection) -> String {

@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
 use datafusion::sql::sqlparser::ast::{CharacterLength, DataType, ObjectName, Statement};
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion::sql::sqlparser::tokenizer::Token;
 pub(super) use veilql_dialect::syntax::identifier;
 
@@ -63,7 +63,7 @@ impl CreateTable {
         let on_existing = OnExisting::parse(parser, replace)?;
         let name = table_name(&parser.parse_object_name(false).or_error()?)?;
         let mut columns = Vec::new();
-        if !parser.peek_keyword(Keyword::AS) && !parser.peek_keyword(Keyword::WITH) {
+        if parser.peek_one_of_keywords(&[Keyword::AS, Keyword::WITH, Keyword::CLUSTER]).is_none() {
             parser.expect_token(&Token::LParen).or_error()?;
             while columns.is_empty() || parser.consume_token(&Token::Comma) {
                 check_width(columns.len() + 1)?;
@@ -72,7 +72,7 @@ impl CreateTable {
             parser.expect_token(&Token::RParen).or_error()?;
         }
 
-        let mut compressed = true;
+        let (mut clustered, mut compressed) = (cluster_by(parser)?, true);
         if parser.parse_keyword(Keyword::WITH) {
             let opened = parser.consume_token(&Token::LParen)
                 && word(parser, "COMPRESSION")
@@ -85,9 +85,29 @@ impl CreateTable {
                 return Err(Error::invalid("the only table option is WITH (compression = false)"));
             }
         }
+        if clustered.is_none() {
+            clustered = cluster_by(parser)?;
+        }
+        let cluster_by = clustered.unwrap_or_default();
         let query = parser.parse_keyword(Keyword::AS).then(|| parse_query(parser)).transpose()?;
-        Ok(Self { table: TableDefinition { name, columns, compressed }, on_existing, query })
+        Ok(Self {
+            table: TableDefinition { name, columns, compressed, cluster_by },
+            on_existing,
+            query,
+        })
     }
+}
+
+/// The columns of `CLUSTER BY (a, b)` or `CLUSTER BY NONE`, if that is next.
+pub(super) fn cluster_by(parser: &mut Parser) -> Result<Option<Vec<String>>> {
+    if !parser.parse_keywords(&[Keyword::CLUSTER, Keyword::BY]) {
+        return Ok(None);
+    }
+    let names = match parser.parse_keyword(Keyword::NONE) {
+        true => Vec::new(),
+        false => parser.parse_parenthesized_column_list(IsOptional::Mandatory, false).or_error()?,
+    };
+    Ok(Some(names.into_iter().map(identifier).collect()))
 }
 
 pub(super) fn column(parser: &mut Parser, state: &SessionState) -> Result<ColumnDefinition> {

@@ -99,7 +99,7 @@ async fn attempt(
         Parsed::Import(import) => import.run(session).await,
         Parsed::Show(show) => show.run(query).await,
         Parsed::Set(set) => {
-            lock(&session.settings).apply(&set, query.engine(), &query.manifest.policy)?;
+            lock(&session.settings).apply(&set, session, &query.manifest.policy)?;
             Ok(Output::empty(query.receipt()))
         }
     }

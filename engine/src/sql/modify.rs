@@ -48,7 +48,9 @@ pub(super) async fn insert(
     let columns = &transaction.table(name)?.columns;
     let fields: Vec<_> = columns.iter().map(|column| column.field.as_ref()).collect();
     let input = cast_outputs(Arc::unwrap_or_clone(input), &fields)?;
-    weakening::check(query, &input, columns.iter())?;
+    let targets = columns.iter().zip(weakening::null_outputs(&input));
+    let targets = targets.map(|(column, is_null)| (!is_null).then_some(column));
+    weakening::check(query, &input, &Default::default(), targets)?;
 
     let mut batches = Vec::new();
     for first in (0..values.rows()).step_by(SETS_PER_JOB) {
@@ -72,8 +74,10 @@ pub(super) async fn modify(
         let query = Query::within(transaction)?;
         let mut steps = plan_steps(&query, modification, values.types()).await?;
         let columns = transaction.table(name)?.columns.clone();
+        let key = weakening::upsert_key(transaction.table(name)?, &steps)?;
         for step in &steps {
-            weakening::check(&query, &step.plan, step.columns.iter().map(|&it| &columns[it]))?;
+            let targets = step.columns.iter().map(|&it| Some(&columns[it]));
+            weakening::check(&query, &step.plan, &key, targets)?;
         }
         // A source with a LIMIT or a `random()` could give each step other rows.
         let is_table = |name: &str| query.manifest.table(name).is_some();
@@ -145,9 +149,9 @@ fn suggest_a_join(error: Error) -> Error {
 }
 
 pub(super) struct PlannedStep {
-    action: Action,
+    pub action: Action,
     /// The positions in the table of the columns that the plan's last outputs are for.
-    columns: Vec<usize>,
+    pub columns: Vec<usize>,
     pub plan: LogicalPlan,
 }
 

@@ -3,9 +3,8 @@ use veilql_planner::HostShare;
 use veilql_protocol::manifest::Rule;
 
 use crate::cluster::Shuffle;
-use crate::database::Engine;
 use crate::policy::{self, Policy};
-use crate::service::Limits;
+use crate::service::{Limits, Session};
 use crate::{Error, Placement, Result};
 
 /// Half of the enclave's heap, which `edp-runner/build-enclave` sets. The rest is for batches in
@@ -35,7 +34,7 @@ impl SessionSettings {
             host_filters: true,
             pruning: true,
             allow_weakening: false,
-            private_shuffle: false,
+            private_shuffle: true,
             shuffle_groups: USUAL_SHUFFLE_GROUPS,
             memory_bytes,
         }
@@ -77,7 +76,8 @@ impl SessionSettings {
         }
     }
 
-    pub fn apply(&mut self, set: &Set, engine: &Engine, policy: &Policy) -> Result<()> {
+    pub fn apply(&mut self, set: &Set, session: &Session, policy: &Policy) -> Result<()> {
+        let engine = &session.engine;
         let unknown = || {
             Error::invalid(
                 "the settings are veilql.integrity, veilql.host_filters, veilql.pruning, veilql.allow_weakening, veilql.memory_limit, veilql.shuffle and veilql.shuffle_groups",
@@ -118,6 +118,9 @@ impl SessionSettings {
             }
             ("veilql.host_filters", _) => self.host_filters = flag()?,
             ("veilql.pruning", _) => self.pruning = flag()?,
+            ("veilql.allow_weakening", "true") => {
+                self.allow_weakening = session.role.may_protect().map(|()| true)?;
+            }
             ("veilql.allow_weakening", _) => self.allow_weakening = flag()?,
             ("veilql.memory_limit", value) => {
                 let bytes = size(value).filter(|&bytes| bytes >= LEAST_MEMORY_BYTES);

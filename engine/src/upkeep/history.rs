@@ -55,7 +55,7 @@ impl Database {
 }
 
 pub(super) fn includes(snapshot: &Snapshot, pin: &str) -> Result<()> {
-    let Pin { number, digest } = Pin::parse(pin, snapshot.master.database())?;
+    let Pin { number, digest, .. } = Pin::parse(pin, snapshot.master.database())?;
     match snapshot.digest_of(number) {
         Some(own) if own.0 == digest => Ok(()),
         Some(_) => Err(Error::integrity(format!(

@@ -1,17 +1,21 @@
-//! The keyring's slots, as a caller manages them. None of this touches the store.
+//! The keyring's slots and retired keys, as a caller manages them.
 
 use std::sync::Arc;
 
 use zeroize::Zeroizing;
 
-use crate::client::{Credential, Secret, Unlocked};
+use super::recovery::store_copies;
+use crate::catalog::Catalog;
+use crate::client::{Credential, Secret, forget_history};
+use crate::database::Engine;
 use crate::runtime::{self, Pending};
-use crate::{Database, KeySlot, Result};
+use crate::service::AuditLog;
+use crate::{Database, KeySlot, Result, Rotation};
 
 impl Database {
     /// The slots of this database in the keyring.
     pub async fn slots(&self) -> Result<Vec<KeySlot>> {
-        self.with_keyring(Unlocked::slots).await
+        self.blocking(|engine| engine.catalog.keyring.slots()).await
     }
 
     pub async fn add_passphrase(&self, slot: &str, passphrase: &str) -> Result<()> {
@@ -26,37 +30,86 @@ impl Database {
         self.add_slot(slot, Credential::Command(command.to_owned())).await
     }
 
-    /// Returns a key that works in place of a passphrase. It opens this keyring, so it is no
-    /// substitute for a copy of that.
+    /// Returns a key that works in place of a passphrase, and with which [`Self::recover`] makes a
+    /// lost keyring again from the store.
     pub async fn add_recovery_key(&self, slot: &str) -> Result<String> {
-        let (slot, (secret, text)) = (slot.to_owned(), Secret::generate());
-        self.with_keyring(move |keyring| keyring.add_slot(&slot, &secret)).await?;
+        let ((secret, text), [added, undone]) =
+            (Secret::generate(), [slot, slot].map(str::to_owned));
+        self.blocking(move |engine| engine.catalog.keyring.add_slot(&added, &secret)).await?;
+        if let Err(error) = self.refresh_keyring().await {
+            // Nobody has seen its key.
+            self.blocking(move |engine| engine.catalog.keyring.remove_slot(&undone)).await?;
+            return Err(error);
+        }
         Ok(text)
     }
 
-    /// The slot by which the database was opened cannot be removed. Older copies of the keyring go
-    /// on working until [`Self::rotate_keys`] has replaced the master key.
+    /// Removes a slot, and then [rotates](Self::rotate_keys) everything: its holder has had the keys,
+    /// and may have a copy of the keyring. The slot by which the database was opened cannot be removed.
     pub async fn remove_slot(&self, slot: &str) -> Result<()> {
-        let slot = slot.to_owned();
-        self.with_keyring(move |keyring| keyring.remove_slot(&slot)).await
+        let name = slot.to_owned();
+        let removed =
+            self.blocking(move |engine| engine.catalog.keyring.remove_slot(&name)).await?;
+        let revoked = async {
+            self.refresh(removed).await?;
+            self.rotate_keys(&Rotation::Everything).await.map(drop)
+        };
+        revoked.await.map_err(|error| {
+            error.within(format!(
+                "slot {slot} is gone, but is shut out only once `veilql keys rotate` has run"
+            ))
+        })
     }
 
-    /// Deletes the master keys that rotations have replaced, and returns their number. Backups and
-    /// audit logs from before those rotations **can then no longer be read** with this keyring.
+    /// How many master keys rotations have replaced, and the keyring still has.
+    pub async fn retired_keys(&self) -> Result<usize> {
+        self.blocking(|engine| engine.catalog.keyring.retired_keys()).await
+    }
+
+    /// Deletes the master keys that rotations have replaced, and returns their number. **Backups from
+    /// before those rotations can then no longer be read** with this keyring. The shell's history of
+    /// the database goes too.
+    ///
+    /// Audit logs stay readable, but for those of release 0.1.0 outside their usual place.
     pub async fn forget_retired_keys(&self) -> Result<usize> {
-        self.with_keyring(Unlocked::forget_retired).await
+        let forgotten = self.blocking(|engine| {
+            AuditLog::convert_usual(engine)?;
+            forget_history(engine)?;
+            engine.catalog.keyring.forget_retired()
+        });
+        let count = forgotten.await?;
+        self.refresh_keyring().await.map(|()| count)
     }
 
-    fn add_slot(&self, slot: &str, credential: Credential) -> Pending<()> {
+    /// Raises the keyring's floor to the newest commit, so that a machine with a copy of the keyring
+    /// accepts no earlier state, and stores the copies that [`Self::recover`] needs. Every change of
+    /// slots or of the master key does this too.
+    pub async fn refresh_keyring(&self) -> Result<()> {
+        self.refresh(None).await
+    }
+
+    async fn add_slot(&self, slot: &str, credential: Credential) -> Result<()> {
         let slot = slot.to_owned();
-        self.with_keyring(move |keyring| keyring.add_slot(&slot, &credential.secret()?))
+        self.blocking(move |it| it.catalog.keyring.add_slot(&slot, &credential.secret()?)).await?;
+        self.refresh_keyring().await
     }
 
-    fn with_keyring<T: Send + 'static>(
+    fn refresh(&self, removed: Option<[u8; 32]>) -> Pending<()> {
+        let engine = self.engine().clone();
+        runtime::run(async move { refresh(&engine.catalog, removed).await })
+    }
+
+    fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Unlocked) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
         let engine = self.engine().clone();
-        runtime::run(async { runtime::blocking(move || work(&engine.catalog.keyring)).await })
+        runtime::run(async { runtime::blocking(move || work(&engine)).await })
     }
+}
+
+/// `removed` is the public key of a recovery slot that has just gone.
+pub(super) async fn refresh(catalog: &Catalog, removed: Option<[u8; 32]>) -> Result<()> {
+    catalog.keyring.raise_floor(catalog.snapshot().await?.pin())?;
+    store_copies(catalog, removed).await
 }

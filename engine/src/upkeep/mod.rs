@@ -1,9 +1,11 @@
 //! What keeps a database in order over the years, beside its statements.
 
+mod accept;
 mod audit;
 mod compact;
 mod history;
 mod keys;
+mod recovery;
 mod restore;
 mod rotate;
 mod vacuum;

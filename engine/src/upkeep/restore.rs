@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::audit::audit;
 use super::history::{Commit, commits, includes};
-use crate::catalog::{Catalog, Draft, Note, Snapshot};
+use super::recovery::store_copies;
+use crate::catalog::{Catalog, Draft, Note, RESTORE, Snapshot};
 use crate::client::{Pin, Retired};
 use crate::error::OrError;
 use crate::location::Location;
@@ -52,19 +53,45 @@ impl Database {
         restore(catalog, found, pin.to_owned()).await
     }
 
-    /// Puts another machine's [`Self::pin`] in the place of this client's own, if the store's history
-    /// includes it. It is for a new machine, and for every other client after a restore.
+    /// Pins the store's history, if that includes another machine's [`Self::pin`]. It is for a new
+    /// machine, and for every other client after a restore.
+    ///
+    /// This client gives up commits that it has seen only for a pin from after a later restore.
     pub async fn trust_pin(location: impl AsRef<Path>, options: &Options, pin: &str) -> Result<()> {
         let (catalog, found) = unpinned(location.as_ref(), options, Retired::Refused).await?;
         includes(&found, pin)?;
-        catalog.pins.reset(catalog.keyring.database(), found.pin())
+        let database = catalog.keyring.database();
+        let (trusted, own) = (Pin::parse(pin, database)?.number, catalog.pins.get(database)?);
+        let is_given_up = |held: &Pin| found.last_restore(trusted) > held.restored;
+        for held in own.into_iter().chain(catalog.keyring.floor()?).filter(|it| !is_given_up(it)) {
+            found.descends_from(held)?;
+        }
+        if let Some(Pin { number, .. }) = own.filter(|it| it.number > trusted && !is_given_up(it)) {
+            return Err(Error::invalid(format!(
+                "that pin is of commit {trusted}, and this client has seen {number}: only a restore goes back"
+            )));
+        }
+        lower_floor(&catalog, &found)?;
+        catalog.pins.reset(database, found.pin())?;
+        catalog.pins.note_location(database)
+    }
+}
+
+/// Leaves a floor that `found` descends from alone: the keyring may be read-only.
+fn lower_floor(catalog: &Catalog, found: &Snapshot) -> Result<()> {
+    match catalog.keyring.floor()? {
+        Some(floor) if found.descends_from(floor).is_err() => {
+            catalog.keyring.reset_floor(found.pin())
+        }
+        _ => Ok(()),
     }
 }
 
 fn unpinned(location: &Path, options: &Options, retired: Retired) -> Pending<(Catalog, Snapshot)> {
     let (location, options) = (location.to_owned(), options.clone());
     runtime::run(async move {
-        let (host, keyring, pins) = Location::parse(&location, &options)?.parts(false, &options)?;
+        let (host, keyring, pins) =
+            Location::parse(&location, &options).await?.parts(false, &options)?;
         Catalog::unpinned(host, keyring, pins, options, retired).await
     })
 }
@@ -72,13 +99,14 @@ fn unpinned(location: &Path, options: &Options, retired: Retired) -> Pending<(Ca
 fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pending<Restored> {
     runtime::run(async move {
         let (database, backup) = (catalog.keyring.database(), describe(&catalog, &found)?);
-        if Pin::parse(&accepted, database)? != found.pin() {
+        if Pin::parse(&accepted, database)?.text(database) != backup.pin {
             return Err(Error::integrity("the store does not hold the backup of that pin"));
         }
         audit(&catalog, &found).await?;
 
+        lower_floor(&catalog, &found)?;
         // The commit forks the history, so that the host cannot bring back what was given up.
-        let note = Note::new(format!("restore commit {}", found.manifest.number()));
+        let note = Note::new(format!("{RESTORE}{}", found.manifest.number()));
         let change = |draft: &mut Draft| {
             // The keys of a rotation that was under way may since have been replaced as well.
             draft.manifest.rotation = None;
@@ -90,6 +118,9 @@ fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pending<Resto
             catalog.keyring.end_transit()
         };
         let pin = catalog.fork(&found, &note, change).await?.pin().text(database);
+        catalog.pins.note_location(database)?;
+        // The backup has the copies of its day, which may lack the key that it is now under.
+        store_copies(&catalog, None).await?;
         Ok(Restored { backup, pin })
     })
 }

@@ -12,7 +12,9 @@ use std::sync::Arc;
 use veilql_cryptoboxes::MasterKey;
 use veilql_protocol::manifest::{Column, Manifest, Protection, Rotating, Table};
 
+use super::keys::refresh;
 use super::patiently;
+use super::recovery::store_copies;
 use crate::catalog::{Catalog, Draft, Note, Snapshot};
 use crate::client::KeyState;
 use crate::error::OrError;
@@ -104,7 +106,11 @@ async fn close(catalog: &Catalog, base: &Snapshot) -> Result<Snapshot> {
     let new_master = is_in_transit(catalog, base)?.then_some(KeyState::Active);
     let closed =
         commit(catalog, base, "finish the rotation".to_owned(), new_master, change).await?;
-    catalog.keyring.retire_before(&closed.master).map(|()| closed)
+    catalog.keyring.retire_before(&closed.master)?;
+    if new_master.is_some() {
+        refresh(catalog, None).await?;
+    }
+    Ok(closed)
 }
 
 /// With `new_master`, the commit is under a fresh master key, which the keyring has in that state.
@@ -121,7 +127,8 @@ async fn commit(
     };
     // The key is stored first: a manifest without one could never be opened.
     let successor = Arc::new(MasterKey::generate(base.master.database()));
-    catalog.keyring.add_master(&successor, state)?;
+    catalog.keyring.add_master(successor.clone(), state)?;
+    store_copies(catalog, None).await?;
     let under_successor = |draft: &mut Draft| {
         // The other rotation may have retired our key.
         if draft.master.commitment() != base.master.commitment() {

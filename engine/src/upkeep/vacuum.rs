@@ -17,7 +17,7 @@ use crate::error::OrError;
 use crate::runtime::{self, Pending};
 use crate::service::Session;
 use crate::write::{Claim, LEASE_TIME, is_written_by};
-use crate::{Database, Result};
+use crate::{Database, Error, ErrorKind, Result};
 
 const CLOCK_SKEW: Duration = Duration::from_secs(24 * 3600);
 const DELETES_AT_ONCE: usize = 16;
@@ -114,6 +114,7 @@ fn vacuum(session: Session, options: VacuumOptions) -> Pending<Vacuumed> {
         let names: Vec<_> = garbage.iter().map(|object| object.name).collect();
         let deletes = stream::iter(names).map(|name| catalog.host.delete(name));
         deletes.buffer_unordered(DELETES_AT_ONCE).try_collect::<()>().await.or_error()?;
+        check_gone(catalog, &garbage).await?;
         Ok(Vacuumed {
             objects: garbage.len() as u64,
             bytes: garbage.iter().map(|object| object.bytes).sum(),
@@ -121,6 +122,25 @@ fn vacuum(session: Session, options: VacuumOptions) -> Pending<Vacuumed> {
             writers: survey.live.len() as u64,
         })
     })
+}
+
+/// A store can answer a deletion and keep the object, as a bucket with a lock on it may.
+async fn check_gone(catalog: &Catalog, deleted: &[Listed]) -> Result<()> {
+    let names: BTreeSet<_> = deleted.iter().map(|object| object.name.to_string()).collect();
+    for shelf in [Shelf::Data, Shelf::Staged, Shelf::Manifests] {
+        if deleted.iter().any(|object| object.name.shelf() == shelf) {
+            let left = catalog.host.list(shelf).await.or_error()?;
+            if let Some(Listed { name, .. }) =
+                left.iter().find(|it| names.contains(&it.name.to_string()))
+            {
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    format!("the store did not delete {name}"),
+                ));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The oldest snapshot that was the newest at some moment of the retention time.
@@ -182,6 +202,7 @@ impl Survey {
             }
             ObjectName::Lease(lease) => self.dead.contains(&lease.writer),
             ObjectName::Staged(_) => self.live.is_empty(),
+            ObjectName::Recovery(_) => false,
         };
         self.objects.iter().copied().filter(is_garbage).collect()
     }

@@ -29,6 +29,9 @@ enum Edit {
 /// New values, by the position of their column.
 type Update = BTreeMap<usize, ArrayRef>;
 
+/// The positions of some splits, and the rows that take their place.
+type Replacement = (Vec<usize>, Rows);
+
 impl Edits {
     /// The first column of `batches` has the references.
     pub fn delete(&mut self, batches: &[RecordBatch]) {
@@ -45,13 +48,27 @@ impl Edits {
         Ok(())
     }
 
-    /// The number of rows that are named, and for each split that has one, its rows afterwards.
+    /// The new values, each with the position of their column.
+    pub(super) fn new_values(&self) -> Vec<(usize, ArrayRef)> {
+        self.updates.iter().flat_map(Update::clone).collect()
+    }
+
+    /// The number of rows that are named, and groups of splits with their rows afterwards.
+    ///
+    /// To replace a `small` split would single out its few rows. So if any row changes, all those are
+    /// replaced, together.
     pub(super) fn apply(
-        self,
+        mut self,
         table: &Table,
         reader: &SplitReader,
-    ) -> Result<(u64, Vec<(usize, Rows)>)> {
+        small: Vec<usize>,
+    ) -> Result<(u64, Vec<Replacement>)> {
+        if self.rows.is_empty() {
+            return Ok((0, Vec::new()));
+        }
+        small.iter().for_each(|&split| _ = self.rows.entry(split).or_default());
         let (updates, mut count, mut parts) = (Arc::new(self.updates), 0, Vec::new());
+        let mut merged = Vec::new();
         for (split, mut edits) in self.rows {
             edits.sort_unstable_by_key(|(row, _)| *row);
             edits.dedup();
@@ -66,13 +83,16 @@ impl Edits {
                 return Err(Error::internal("a write named a row that does not exist"));
             }
             count += edits.len() as u64;
-            if edits.len() == rows && edits.iter().all(|(_, edit)| *edit == Edit::Delete) {
-                parts.push((split, Box::new(std::iter::empty()) as Rows));
-                continue;
-            }
+            let is_emptied = edits.len() == rows && edits.iter().all(|it| it.1 == Edit::Delete);
             let mut editor = Editor { edits, updates: updates.clone(), done: 0 };
-            parts.push((split, Box::new(reader.rows(split).map(move |rows| editor.edit(&rows?)))));
+            let edited: Rows = Box::new(reader.rows(split).map(move |rows| editor.edit(&rows?)));
+            match (small.binary_search(&split), is_emptied) {
+                (Ok(_), _) => merged.push(edited),
+                (_, true) => parts.push((vec![split], Box::new(std::iter::empty()) as Rows)),
+                (_, false) => parts.push((vec![split], edited)),
+            }
         }
+        parts.push((small, Box::new(merged.into_iter().flatten())));
         Ok((count, parts))
     }
 

@@ -1,11 +1,12 @@
 //! One atomic change: made on a copy of a snapshot, and committed whole or not at all.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures::channel::mpsc;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use veilql_cryptoboxes::MasterKey;
+use veilql_protocol::lock;
 use veilql_protocol::manifest::{Column, Manifest, Split, Table};
 use veilql_protocol::name::ObjectName;
 
@@ -14,10 +15,13 @@ use super::rebase::{Reads, is_unchanged, rebase};
 use super::split_writer::{EncodedSplit, SplitWriter};
 use super::{Claim, Edits, Rows};
 use crate::catalog::{Draft, Note, Snapshot};
-use crate::leakage::Tallies;
+use crate::leakage::Watch;
 use crate::service::Session;
 use crate::split_reader::SplitReader;
 use crate::{Error, Output, Receipt, Result, runtime};
+
+/// A split of few rows counts as small only below this, or every write would store large values again.
+const SMALL_SPLIT_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Transaction<'a> {
     pub session: &'a Session,
@@ -38,7 +42,7 @@ impl<'a> Transaction<'a> {
         Ok(Self {
             session,
             reads: Reads::default(),
-            receipt: Receipt::new(session.engine.placement, base.manifest.number()),
+            receipt: session.engine.receipt(base.manifest.number()),
             notices: Vec::new(),
             reprotected: Vec::new(),
             manifest: base.manifest.clone(),
@@ -75,7 +79,7 @@ impl<'a> Transaction<'a> {
 
     /// Returns the number of rows.
     pub async fn append(&mut self, name: &str, rows: Rows) -> Result<u64> {
-        let splits = self.store(name, vec![rows]).await?.concat();
+        let splits = self.store_new(name, rows).await?;
         self.add_splits(name, splits)
     }
 
@@ -99,9 +103,19 @@ impl<'a> Transaction<'a> {
 
     /// Writes again each split that `edits` touch, and returns the number of rows that they name.
     pub async fn edit(&mut self, name: &str, edits: Edits) -> Result<u64> {
-        let reader = self.reader(name)?;
-        let (rows, parts) = edits.apply(self.table(name)?, &reader)?;
-        self.replace(name, parts.into_iter().map(|(split, rows)| (vec![split], rows))).await?;
+        let values = edits.new_values();
+        let updating =
+            move |watch: &mut Watch| watch.updating(values.iter().map(|(at, it)| (*at, it)));
+        self.attack(self.watch(name, |_| true)?, updating).await?;
+
+        let (table, few) = (self.table(name)?, self.session.engine.small_split_rows());
+        let is_small = |split: &Split| {
+            let bytes: u64 = split.columns.iter().map(|column| column.length).sum();
+            (split.rows as usize) < few && bytes < SMALL_SPLIT_BYTES
+        };
+        let small = (0..table.splits.len()).filter(|&it| is_small(&table.splits[it])).collect();
+        let (rows, parts) = edits.apply(table, &self.reader(name)?, small)?;
+        self.replace(name, parts.into_iter()).await?;
         self.table_mut(name)?.revision += u64::from(rows > 0);
         Ok(rows)
     }
@@ -117,20 +131,54 @@ impl<'a> Transaction<'a> {
         self.replace(name, groups.into_iter().map(part)).await
     }
 
-    /// Stores each part's rows in splits of its own, which the table does not name yet.
-    pub async fn store(&mut self, name: &str, parts: Vec<Rows>) -> Result<Vec<Vec<Split>>> {
+    /// Before the table is stored again with the tokens of the [`Self::reprotected`] columns.
+    pub async fn attack_reprotected(&mut self, name: &str) -> Result<()> {
+        let watch = self.watch(name, |column| self.reprotected.contains(&column.id))?;
+        self.attack(watch, Watch::attack_table).await
+    }
+
+    /// Stores new rows in splits that the table does not name yet.
+    pub async fn store_new(&mut self, name: &str, rows: Rows) -> Result<Vec<Split>> {
+        let watch = Arc::new(Mutex::new(self.watch(name, |_| true)?));
+        let stored = self.store(name, vec![rows], Some(watch.clone())).await?;
+        self.notices.append(&mut lock(&watch).notices);
+        Ok(stored.concat())
+    }
+
+    fn watch(&self, name: &str, is_watched: impl Fn(&Column) -> bool) -> Result<Watch> {
+        let has_consent = lock(&self.session.settings).allow_weakening;
+        let confirm = self.session.engine.confirm.clone().filter(|_| !has_consent);
+        Watch::new(self.table(name)?, self.reader(name)?, is_watched, confirm)
+    }
+
+    async fn attack(
+        &mut self,
+        mut watch: Watch,
+        attack: impl FnOnce(&mut Watch) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.notices
+            .extend(runtime::blocking(move || attack(&mut watch).map(|()| watch.notices)).await?);
+        Ok(())
+    }
+
+    /// Stores each part's rows in splits of its own. `watch` sees each split before the host does.
+    async fn store(
+        &mut self,
+        name: &str,
+        parts: Vec<Rows>,
+        watch: Option<Arc<Mutex<Watch>>>,
+    ) -> Result<Vec<Vec<Split>>> {
         let (engine, table) = (&self.session.engine, self.table(name)?);
-        // Tokens are attacked when all of a column's are made: a later batch says little.
-        let is_whole =
-            |column: &Column| table.splits.is_empty() || self.reprotected.contains(&column.id);
-        let tallies = Tallies::new(&table.columns, is_whole)?;
-        let parts: Vec<_> = parts.into_iter().map(|rows| tallies.watching(rows)).collect();
         let mut stored = vec![Vec::<Split>::new(); parts.len()];
         let writer = Arc::new(SplitWriter::new(table, self.base.master.keys(&self.manifest))?);
-        let cuts =
-            stream::try_unfold(Cutter::new(parts, table, engine.split_rows), |mut cutter| {
-                runtime::blocking(move || Ok(cutter.next_split()?.map(|cut| (cut, cutter))))
-            });
+        let cutter = Cutter::new(parts, table, engine.split_rows);
+        let cuts = stream::try_unfold((cutter, watch), |(mut cutter, watch)| {
+            runtime::blocking(move || {
+                let Some(cut) = cutter.next_split()? else { return Ok(None) };
+                watch.iter().try_for_each(|watch| lock(watch).appending(&cut.1))?;
+                Ok(Some((cut, (cutter, watch))))
+            })
+        });
         let next_id = self.claim.split_ids();
         let encode = move |(part, batches): (usize, Vec<_>)| {
             let (writer, id) = (writer.clone(), next_id());
@@ -154,13 +202,13 @@ impl<'a> Transaction<'a> {
         // Encoding fails only to send, once storing has failed.
         let (_, stored) =
             future::try_join(encoding.map(Ok).forward(sender).map(Ok), storing).await?;
-        self.notices.extend(tallies.warnings()?);
         Ok(stored)
     }
 
     /// Commits if the work went well and changed something, and cleans up if not.
     pub async fn finish(self, work: Result<Note>) -> Result<Output> {
-        let Self { session, reads, mut receipt, notices, base, manifest, claim, .. } = self;
+        let Self { session, reads, mut receipt, mut notices, reprotected, base, manifest, claim } =
+            self;
         let catalog = &session.engine.catalog;
         let note = match work {
             Ok(note) => Note { author: session.author(), ..note },
@@ -178,7 +226,14 @@ impl<'a> Transaction<'a> {
                 }
                 rebase(&base.manifest, &manifest, &reads, &mut newest.manifest)
             };
-            receipt.snapshot = claim.commit(catalog, &note, change).await?.manifest.number();
+            let pin = claim.commit(catalog, &note, change).await?.pin();
+            receipt.snapshot = pin.number;
+            // A new machine that was shown an earlier state would write under the earlier rules.
+            if (manifest.policy != base.manifest.policy || !reprotected.is_empty())
+                && let Err(error) = catalog.keyring.raise_floor(pin)
+            {
+                notices.push(format!("warning: {error}; `veilql keys refresh` raises its floor"));
+            }
         }
         Ok(Output { rows_written: note.rows, notices, ..Output::empty(receipt) })
     }
@@ -191,7 +246,7 @@ impl<'a> Transaction<'a> {
     ) -> Result<()> {
         let (groups, parts): (Vec<_>, Vec<_>) = parts.unzip();
         let mut replacements = BTreeMap::new();
-        for (group, mut stored) in groups.into_iter().zip(self.store(name, parts).await?) {
+        for (group, mut stored) in groups.into_iter().zip(self.store(name, parts, None).await?) {
             replacements.extend(group.into_iter().map(|old| (old, std::mem::take(&mut stored))));
         }
         let splits = &mut self.table_mut(name)?.splits;

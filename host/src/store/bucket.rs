@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, coalesce_ranges};
@@ -14,7 +13,7 @@ use veilql_protocol::host::span;
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Fault, FaultKind};
 
-use super::{path, unavailable};
+use super::{aws, path, unavailable};
 
 /// An empty object, there to be refused.
 const PROBE: &str = "staged/probe";
@@ -25,27 +24,8 @@ const GAP_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Bucket {
+    pub endpoint: Option<String>,
     probed: Arc<OnceCell<()>>,
-}
-
-/// The endpoint, region and credentials come from the usual `AWS_` variables.
-pub(super) fn objects(url: &str) -> Result<Arc<dyn ObjectStore>, Fault> {
-    let parts = url.strip_prefix("s3://").map(|rest| rest.split_once('/').unwrap_or((rest, "")));
-    let (bucket, prefix) = parts
-        .and_then(|(bucket, prefix)| Some((bucket, Path::parse(prefix).ok()?)))
-        .filter(|(bucket, _)| is_bucket_name(bucket))
-        .ok_or_else(|| Fault::new(FaultKind::Query, "a bucket's address is s3://BUCKET/PREFIX"))?;
-    let s3 = AmazonS3Builder::from_env()
-        .with_bucket_name(bucket)
-        .with_retry(RetryConfig { max_retries: RETRIES, ..Default::default() });
-    Ok(Arc::new(PrefixStore::new(s3.build().map_err(unavailable)?, prefix)))
-}
-
-/// The server that the variables select, unless it is Amazon's.
-pub fn s3_endpoint() -> Option<String> {
-    let s3 = AmazonS3Builder::from_env();
-    let keys = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
-    keys.iter().find_map(|key| s3.get_config_value(key))
 }
 
 fn is_bucket_name(name: &str) -> bool {
@@ -54,6 +34,23 @@ fn is_bucket_name(name: &str) -> bool {
 }
 
 impl Bucket {
+    pub async fn at(url: &str) -> Result<(Arc<dyn ObjectStore>, Self), Fault> {
+        let parts =
+            url.strip_prefix("s3://").map(|rest| rest.split_once('/').unwrap_or((rest, "")));
+        let (bucket, prefix) = parts
+            .and_then(|(bucket, prefix)| Some((bucket, Path::parse(prefix).ok()?)))
+            .filter(|(bucket, _)| is_bucket_name(bucket))
+            .ok_or_else(|| {
+                Fault::new(FaultKind::Query, "a bucket's address is s3://BUCKET/PREFIX")
+            })?;
+        let (s3, endpoint) = aws::configured().await;
+        let s3 = s3
+            .with_bucket_name(bucket)
+            .with_retry(RetryConfig { max_retries: RETRIES, ..Default::default() });
+        let objects = PrefixStore::new(s3.build().map_err(unavailable)?, prefix);
+        Ok((Arc::new(objects), Self { endpoint, ..Self::default() }))
+    }
+
     pub async fn create(
         &self,
         objects: &dyn ObjectStore,
@@ -79,25 +76,33 @@ async fn probe(objects: &dyn ObjectStore) -> Result<(), Fault> {
     Err(unavailable("it ignores If-None-Match on a put, so commits could be lost"))
 }
 
-/// S3 also refuses a put that races with another, though that one may yet fail.
+/// `object_store` sends a put again after a 5xx, but not after a 409 or a lost reply. The condition
+/// makes it safe to.
 async fn put_if_absent(
     objects: &dyn ObjectStore,
     path: &Path,
     bytes: Bytes,
 ) -> Result<bool, Fault> {
-    for attempt in 0..RETRIES {
-        match objects.put_opts(path, bytes.clone().into(), PutMode::Create.into()).await {
+    let mut attempt = 0;
+    loop {
+        let error = match objects.put_opts(path, bytes.clone().into(), PutMode::Create.into()).await
+        {
             Ok(_) => return Ok(true),
-            Err(Error::AlreadyExists { .. }) => {}
+            // A 409 says only that another put was under way, which may yet fail.
+            Err(error @ Error::AlreadyExists { .. }) => match objects.head(path).await {
+                Ok(_) => return Ok(false),
+                Err(Error::NotFound { .. }) => error,
+                Err(error) => return Err(unavailable(error)),
+            },
+            Err(error @ Error::Generic { .. }) => error,
             Err(error) => return Err(unavailable(error)),
+        };
+        if attempt == RETRIES {
+            return Err(unavailable(error));
         }
-        match objects.head(path).await {
-            Ok(_) => return Ok(false),
-            Err(Error::NotFound { .. }) => tokio::time::sleep(RETRY_PAUSE * (1 << attempt)).await,
-            Err(error) => return Err(unavailable(error)),
-        }
+        tokio::time::sleep(RETRY_PAUSE * (1 << attempt)).await;
+        attempt += 1;
     }
-    Err(unavailable(format!("it neither takes {path} nor has it")))
 }
 
 /// As `get_ranges`, which panics if the object ends before one of the ranges starts.

@@ -1,11 +1,15 @@
-//! What a folder needs and `object_store` does not give it: writes that outlast a crash.
+//! What a folder needs and `object_store` does not give it: writes that outlast a crash, and
+//! listings and deletions that no symbolic link leads astray.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
+use rustix::fs::{AtFlags, Mode, OFlags};
+use veilql_protocol::host::Listed;
 use veilql_protocol::name::{ObjectName, Shelf};
 use veilql_protocol::{Fault, Id};
 
@@ -20,6 +24,52 @@ impl Folder {
             // A lease matters only while its writer lives, so it is not synced.
             ObjectName::Lease(_) => unless_taken(File::create_new(folder.place_for(name)?)),
             _ => folder.create_durably(name, &bytes),
+        })
+        .await
+    }
+
+    pub async fn list(
+        &self,
+        shelf: Shelf,
+        after: Option<ObjectName>,
+    ) -> Result<Vec<Listed>, Fault> {
+        self.blocking(move |folder| {
+            let (after, mut listed) = (after.map(|name| name.to_string()), Vec::new());
+            for entry in
+                if_found(fs::read_dir(folder.0.join(shelf.folder())))?.into_iter().flatten()
+            {
+                let entry = entry?;
+                let path = format!("{}/{}", shelf.folder(), entry.file_name().display());
+                let is_later = after.as_ref().is_none_or(|after| path > *after);
+                let Some(name) = ObjectName::parse(&path).filter(|_| is_later) else { continue };
+                let Some(file) = if_found(entry.metadata())?.filter(|it| !it.is_dir()) else {
+                    continue;
+                };
+                let age = file.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+                let unix_millis = age.as_millis().try_into().unwrap_or(i64::MAX);
+                listed.push(Listed { name, bytes: file.len(), unix_millis });
+            }
+            Ok(listed)
+        })
+        .await
+    }
+
+    /// Whoever holds the folder could make a shelf a link to another database's, at any moment.
+    pub async fn delete(&self, name: ObjectName) -> Result<(), Fault> {
+        self.blocking(move |folder| {
+            let (shelf, path) =
+                (folder.0.join(name.shelf().folder()), folder.0.join(name.to_string()));
+            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let unlinked = rustix::fs::open(&shelf, flags, Mode::empty()).and_then(|shelf| {
+                rustix::fs::unlinkat(shelf, path.file_name().unwrap_or_default(), AtFlags::empty())
+            });
+            match if_found(unlinked.map_err(io::Error::from)) {
+                Err(_) if shelf.is_symlink() => Err(io::Error::other(format!(
+                    "{} is a symbolic link, and nothing is deleted outside the store",
+                    shelf.display()
+                ))),
+                outcome => outcome.map(drop),
+            }
         })
         .await
     }
@@ -65,6 +115,13 @@ impl Folder {
         let folder = self.clone();
         let done = tokio::task::spawn_blocking(move || work(&folder)).await;
         done.map_err(Fault::internal)?.map_err(unavailable)
+    }
+}
+
+fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
     }
 }
 

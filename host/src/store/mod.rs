@@ -1,15 +1,16 @@
 //! One database's objects.
 
+mod aws;
 mod bucket;
 mod folder;
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use futures::stream::BoxStream;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -18,13 +19,13 @@ use veilql_protocol::host::{Listed, span};
 use veilql_protocol::name::{ObjectName, Shelf};
 
 use bucket::Bucket;
-pub use bucket::s3_endpoint;
 use folder::Folder;
 
 #[derive(Clone, Debug)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
     medium: Medium,
+    bytes_read: Arc<AtomicU64>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,25 +38,43 @@ impl Store {
     /// The folder must exist.
     pub fn folder(folder: &Path) -> Result<Self, Fault> {
         let objects = LocalFileSystem::new_with_prefix(folder).map_err(unavailable)?;
-        Ok(Self { objects: Arc::new(objects), medium: Medium::Folder(Folder(folder.into())) })
+        Ok(Self::of(Arc::new(objects), Medium::Folder(Folder(folder.into()))))
     }
 
     /// `url` is `s3://BUCKET/PREFIX`.
-    pub fn bucket(url: &str) -> Result<Self, Fault> {
-        Ok(Self { objects: bucket::objects(url)?, medium: Medium::Bucket(Bucket::default()) })
+    pub async fn bucket(url: &str) -> Result<Self, Fault> {
+        let (objects, bucket) = Bucket::at(url).await?;
+        Ok(Self::of(objects, Medium::Bucket(bucket)))
     }
 
     /// For a plan that is made and not run.
     pub(crate) fn empty() -> Self {
-        Self { objects: Arc::new(InMemory::new()), medium: Medium::Bucket(Bucket::default()) }
+        Self::of(Arc::new(InMemory::new()), Medium::Bucket(Bucket::default()))
+    }
+
+    fn of(objects: Arc<dyn ObjectStore>, medium: Medium) -> Self {
+        Self { objects, medium, bytes_read: Arc::default() }
+    }
+
+    /// The server of a bucket, unless it is Amazon's.
+    pub fn endpoint(&self) -> Option<&str> {
+        match &self.medium {
+            Medium::Bucket(bucket) => bucket.endpoint.as_deref(),
+            Medium::Folder(_) => None,
+        }
+    }
+
+    /// The same store, whose clones share a new [`Self::bytes_read`].
+    pub(crate) fn counting(&self) -> Self {
+        Self::of(self.objects.clone(), self.medium.clone())
+    }
+
+    pub(crate) fn bytes_read(&self) -> u64 {
+        self.bytes_read.load(Ordering::Relaxed)
     }
 
     pub async fn newest(&self, least: u64) -> Result<Option<u64>, Fault> {
-        let shelf = Shelf::Manifests.folder().into();
-        let listed = known(match least.checked_sub(1).map(ObjectName::Manifest) {
-            Some(before) => self.objects.list_with_offset(Some(&shelf), &path(before)),
-            None => self.objects.list(Some(&shelf)),
-        });
+        let listed = self.list(Shelf::Manifests, least.checked_sub(1).map(ObjectName::Manifest));
         let number = |listed: Listed| match listed.name {
             ObjectName::Manifest(number) => Some(number),
             _ => None,
@@ -69,8 +88,29 @@ impl Store {
         Ok(newest)
     }
 
-    pub(crate) async fn list(&self, shelf: Shelf) -> Result<Vec<Listed>, Fault> {
-        known(self.objects.list(Some(&shelf.folder().into()))).await
+    /// Leaves out what is not VeilQL's, which is thus never deleted, and names up to `after`.
+    pub(crate) async fn list(
+        &self,
+        shelf: Shelf,
+        after: Option<ObjectName>,
+    ) -> Result<Vec<Listed>, Fault> {
+        if let Medium::Folder(folder) = &self.medium {
+            return folder.list(shelf, after).await;
+        }
+        let prefix = shelf.folder().into();
+        let objects = match after {
+            Some(after) => self.objects.list_with_offset(Some(&prefix), &path(after)),
+            None => self.objects.list(Some(&prefix)),
+        };
+        let objects: Vec<_> = objects.try_collect().await.map_err(unavailable)?;
+        let listed = |object: ObjectMeta| {
+            Some(Listed {
+                name: ObjectName::parse(object.location.as_ref())?,
+                bytes: object.size,
+                unix_millis: object.last_modified.timestamp_millis(),
+            })
+        };
+        Ok(objects.into_iter().filter_map(listed).collect())
     }
 
     pub(crate) async fn get(&self, name: ObjectName) -> Result<Option<Bytes>, Fault> {
@@ -94,6 +134,8 @@ impl Store {
         };
         let error = match parts {
             Ok(parts) if parts.iter().map(Bytes::len).eq(ranges.iter().map(span)) => {
+                let bytes = ranges.iter().map(|range| span(range) as u64).sum();
+                self.bytes_read.fetch_add(bytes, Ordering::Relaxed);
                 return Ok(parts);
             }
             Ok(_) => return Err(cut_short()),
@@ -116,26 +158,14 @@ impl Store {
     }
 
     pub(crate) async fn delete(&self, name: ObjectName) -> Result<(), Fault> {
+        if let Medium::Folder(folder) = &self.medium {
+            return folder.delete(name).await;
+        }
         match self.objects.delete(&path(name)).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(unavailable(error)),
         }
     }
-}
-
-/// Leaves out what is not VeilQL's, which is thus never deleted.
-async fn known(
-    objects: BoxStream<'static, object_store::Result<ObjectMeta>>,
-) -> Result<Vec<Listed>, Fault> {
-    let objects: Vec<_> = objects.try_collect().await.map_err(unavailable)?;
-    let listed = |object: ObjectMeta| {
-        Some(Listed {
-            name: ObjectName::parse(object.location.as_ref())?,
-            bytes: object.size,
-            unix_millis: object.last_modified.timestamp_millis(),
-        })
-    };
-    Ok(objects.into_iter().filter_map(listed).collect())
 }
 
 fn path(name: ObjectName) -> object_store::path::Path {

@@ -31,7 +31,11 @@ impl Table {
         let inserts = rows.chunks(self.rows_per_insert);
         let inserts =
             inserts.map(|it| format!("INSERT INTO {} VALUES {}", self.name, it.join(", ")));
-        let create = format!("CREATE TABLE {} ({})", self.name, columns.join(", "));
+        let mut create = format!("CREATE TABLE {} ({})", self.name, columns.join(", "));
+        if rows.len().is_multiple_of(2) {
+            let names = Vec::from_iter(self.columns.iter().map(|it| it.name.as_str()));
+            create += &format!("{open} CLUSTER BY ({}){close}", names.join(", "));
+        }
         [create].into_iter().chain(inserts).collect()
     }
 

@@ -1,8 +1,11 @@
 //! Proposes a schema for some files and queries, with no database. Every column starts with all the
 //! tokens that it could have. The real planner then places the queries, and whatever the host did not
-//! use is taken away, until nothing more can be. Last, KEYWORDS and ORE take over where they can.
+//! use is taken away, until nothing more can be. KEYWORDS and ORE then take over where they can.
+//! Last, the queries are timed on the real rows, and whatever does not pay is taken away too.
 
+mod payoff;
 mod proposal;
+mod scratch;
 mod searchable;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,16 +21,16 @@ use veilql_protocol::manifest::{Encoding, Manifest};
 
 pub use proposal::{Advice, AdvisedColumn};
 
-use super::{Recovery, Tallies};
 use crate::definition::{ColumnDefinition, Declared, Scheme, TableDefinition};
 use crate::error::OrError;
-use crate::input::{Input, ReadOptions, Surveyed, Target};
+use crate::input::{Input, ReadOptions, Surveyed};
 use crate::policy::{self, Policy};
 use crate::runtime::{self, Pending};
 use crate::service::Role;
 use crate::sql::{SessionSettings, SqlPlanner, parse_name, plan_alone, stem};
 use crate::{Error, Result, statements};
-use proposal::written;
+use proposal::{Findings, written};
+use scratch::Scratch;
 
 pub struct AdviceRequest {
     /// Each with its table's name, if that is not the file's. Files of one table may be patterns.
@@ -37,6 +40,8 @@ pub struct AdviceRequest {
     pub policy: Option<String>,
     /// A column gets no protection under which a greater share of its rows is recovered.
     pub most_recovered: f64,
+    /// Whether a protection must make its queries faster on this machine.
+    pub is_timed: bool,
 }
 
 /// By `table.column`.
@@ -72,7 +77,8 @@ pub fn advise(request: AdviceRequest) -> Pending<Advice> {
 
         let mut choices = adviser.everything().await?;
         let manifest = adviser.reduce(&mut choices).await?.manifest;
-        let recoveries = runtime::blocking(move || attack(inputs, &manifest)).await?;
+        let sealed = Scratch::of_inputs(&adviser, inputs).await?;
+        let recoveries = sealed.attack(manifest).await?;
         let mut withheld = BTreeMap::new();
         for (label, [as_ope, as_det]) in &recoveries {
             for (scheme, name, recovery, lesser) in [
@@ -92,7 +98,7 @@ pub fn advise(request: AdviceRequest) -> Pending<Advice> {
         let with_tokens = adviser.reduce(&mut choices).await?;
         let before = choices.clone();
         adviser.prefer_searchable(&mut choices, &with_tokens).await?;
-        let trial = adviser.reduce(&mut choices).await?;
+        adviser.reduce(&mut choices).await?;
         for (label, was) in
             before.iter().filter(|it| choices.get(it.0).is_some_and(|now| now != it.1))
         {
@@ -102,7 +108,12 @@ pub fn advise(request: AdviceRequest) -> Pending<Advice> {
                 withheld.entry(label.clone()).or_insert((spared.0, spared.1.clone()));
             }
         }
-        Ok(Advice { notices, ..written(&trial, &choices, &recoveries, withheld) })
+        let (trial, costs) =
+            adviser.keep_what_pays(&mut choices, &sealed, request.is_timed).await?;
+        Ok(Advice {
+            notices,
+            ..written(&trial, &choices, Findings { recoveries, withheld, costs })
+        })
     })
 }
 
@@ -118,19 +129,6 @@ fn survey(files: Vec<(Option<String>, PathBuf)>, reading: &ReadOptions) -> Resul
     }
     let survey = |(name, paths)| Ok((name, Input::Files(paths).survey(reading, None)?));
     tables.into_iter().map(survey).collect()
-}
-
-fn attack(inputs: Inputs, manifest: &Manifest) -> Result<BTreeMap<String, [Recovery; 2]>> {
-    let mut recoveries = BTreeMap::new();
-    for ((_, input), table) in inputs.into_iter().zip(&manifest.tables) {
-        let tallies = Tallies::new(&table.columns, |_| true)?;
-        tallies
-            .watching(input.rows(Target::table(&table.columns)))
-            .try_for_each(|it| it.map(drop))?;
-        let each = tallies.finish()?.into_iter();
-        recoveries.extend(each.map(|(column, both)| (label(&table.name, &column.field), both)));
-    }
-    Ok(recoveries)
 }
 
 fn label(table: &str, field: &Field) -> String {
@@ -184,17 +182,29 @@ impl Adviser {
         }
     }
 
-    async fn try_out(&self, choices: &Choices) -> Result<Trial> {
-        let (mut manifest, role) = (Manifest::default(), Arc::new(Role::owner()));
-        for (name, fields) in &self.tables {
+    fn definitions<'a>(
+        &'a self,
+        choices: &'a Choices,
+    ) -> impl Iterator<Item = TableDefinition> + 'a {
+        self.tables.iter().map(|(name, fields)| {
             let column = |field: &Field| ColumnDefinition {
                 protection: choices.get(&label(name, field)).cloned().unwrap_or_default(),
                 ..ColumnDefinition::sealed(field.clone())
             };
             let columns = fields.iter().map(column).collect();
-            let table = TableDefinition { name: name.clone(), columns, compressed: true };
-            table.add_to(&mut manifest, &self.master, &role)?;
-        }
+            TableDefinition {
+                name: name.clone(),
+                columns,
+                compressed: true,
+                cluster_by: Vec::new(),
+            }
+        })
+    }
+
+    async fn try_out(&self, choices: &Choices) -> Result<Trial> {
+        let (mut manifest, role) = (Manifest::default(), Arc::new(Role::owner()));
+        self.definitions(choices)
+            .try_for_each(|it| it.add_to(&mut manifest, &self.master, &role))?;
         let (manifest, mut plans) = (Arc::new(manifest), Vec::new());
         let settings = SessionSettings::within(None).under(&self.policy);
         for (number, text) in (1..).zip(&self.queries) {
@@ -222,6 +232,16 @@ impl Adviser {
 }
 
 impl Trial {
+    /// By operator, the positions of the queries in which the host or an index serves a column.
+    fn served(&self, label: &String) -> impl Iterator<Item = (&'static str, usize)> {
+        self.plans.iter().enumerate().flat_map(move |(query, plan)| {
+            let uses = plan.iter().flat_map(|(_, uses)| uses);
+            uses.filter(|it| it.is_hosted() || matches!(it.act, Act::Searches(_)))
+                .filter(move |it| it.columns.contains(label))
+                .map(move |it| (it.operator, query))
+        })
+    }
+
     /// The uses that are worth a scheme, each with the one that it takes.
     fn useful(&self) -> impl Iterator<Item = (&Use, Scheme)> {
         let all = self.plans.iter().flatten().flat_map(|(_, uses)| uses);

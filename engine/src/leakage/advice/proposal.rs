@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use veilql_planner::{Act, Use};
+use veilql_planner::Use;
 
+use super::payoff::{Costs, Payoff, StoredBytes};
 use super::{Choices, Trial, label};
 use crate::definition::Scheme;
 use crate::leakage::attacks::{Recovery, percent};
@@ -14,10 +15,11 @@ use crate::sql::create_table;
 pub struct Advice {
     /// The CREATE TABLE statements, with the reasons as comments.
     pub sql: String,
-    /// Those that are not SEALED, and those that are only because of the attacks.
+    /// Those that are not SEALED, and those that are only because of the attacks or the timing.
     pub columns: Vec<AdvisedColumn>,
     /// For each statement, what the host runs; `None` if it is no query.
     pub host_operators: Vec<Option<BTreeSet<&'static str>>>,
+    pub stored_bytes: StoredBytes,
     #[serde(skip)]
     pub notices: Vec<String>,
 }
@@ -36,17 +38,23 @@ pub struct AdvisedColumn {
     pub given_away_by: Option<String>,
     /// The scheme that the queries could have used, and what would be recovered under it.
     pub withheld: Option<(&'static str, Recovery)>,
+    /// A scheme that was tried, and did not make the queries faster.
+    pub unpaid: Option<&'static str>,
+    /// What `protection`, or else that scheme, adds to the store.
+    pub added_bytes: u64,
+    pub payoff: Option<Payoff>,
 }
 
-pub(super) fn written(
-    trial: &Trial,
-    choices: &Choices,
-    recoveries: &BTreeMap<String, [Recovery; 2]>,
-    mut withheld: BTreeMap<String, (&'static str, Recovery)>,
-) -> Advice {
+/// Each map is by `table.column`.
+pub(super) struct Findings {
+    pub recoveries: BTreeMap<String, [Recovery; 2]>,
+    pub withheld: BTreeMap<String, (&'static str, Recovery)>,
+    pub costs: Costs,
+}
+
+pub(super) fn written(trial: &Trial, choices: &Choices, findings: Findings) -> Advice {
+    let Findings { recoveries, mut withheld, costs } = findings;
     let on_host = |it: &&Use| it.is_hosted();
-    let uses =
-        || (1..).zip(&trial.plans).filter_map(|(number, it)| Some((number, &it.as_ref()?.1)));
     let under_choice = |label: &String| {
         let attacked = [Scheme::Ope, Scheme::Det].map(Some);
         let scheme = choices.get(label).map(|choice| choice.scheme);
@@ -57,11 +65,8 @@ pub(super) fn written(
         for column in &table.columns {
             let (label, mut used_in) =
                 (label(&table.name, &column.field), BTreeMap::<_, BTreeSet<_>>::new());
-            for (number, uses) in uses() {
-                let served =
-                    uses.iter().filter(|it| it.is_hosted() || matches!(it.act, Act::Searches(_)));
-                let own = served.filter(|it| it.columns.contains(&label));
-                own.for_each(|it| _ = used_in.entry(it.operator).or_default().insert(number));
+            for (operator, query) in trial.served(&label) {
+                used_in.entry(operator).or_default().insert(query + 1);
             }
             let attacks = under_choice(&label).cloned();
             let domain = choices.get(&label).and_then(|choice| choice.domain.as_ref());
@@ -69,18 +74,21 @@ pub(super) fn written(
             let mut members =
                 choices.iter().filter(|it| domain.is_some() && it.1.domain.as_ref() == domain);
             let given_away_by = members.find(|it| !gives_away(&label) && gives_away(it.0));
-            let withheld = withheld.remove(&label);
-            columns.extend((choices.contains_key(&label) || withheld.is_some()).then(|| {
-                AdvisedColumn {
-                    table: table.name.clone(),
-                    column: column.field.name().clone(),
-                    protection: column.protection.to_string(),
-                    used_in,
-                    gives_away: gives_away(&label) || given_away_by.is_some(),
-                    given_away_by: given_away_by.map(|member| member.0.clone()),
-                    attacks,
-                    withheld,
-                }
+            let (withheld, unpaid) = (withheld.remove(&label), costs.unpaid.get(&label).copied());
+            let was_tried = choices.contains_key(&label) || unpaid.is_some();
+            columns.extend((was_tried || withheld.is_some()).then(|| AdvisedColumn {
+                table: table.name.clone(),
+                column: column.field.name().clone(),
+                protection: column.protection.to_string(),
+                used_in,
+                gives_away: gives_away(&label) || given_away_by.is_some(),
+                given_away_by: given_away_by.map(|member| member.0.clone()),
+                attacks,
+                withheld,
+                unpaid,
+                added_bytes:
+                    costs.added_bytes.get(&label).copied().filter(|_| was_tried).unwrap_or(0),
+                payoff: costs.payoffs.get(&label).copied().filter(|_| was_tried),
             }));
         }
     }
@@ -88,7 +96,9 @@ pub(super) fn written(
     let host_operators: Vec<Option<BTreeSet<_>>> =
         trial.plans.iter().map(|plan| plan.as_ref().map(|(_, uses)| operators(uses))).collect();
 
-    let mut sql = String::new();
+    let StoredBytes { proposed, sealed } = costs.stored;
+    let mut sql =
+        format!("-- Stored: {proposed} bytes, against {sealed} with every column SEALED\n");
     for (number, operators) in (1..).zip(&host_operators) {
         let outcome =
             match operators.as_ref().map(|it| Vec::from_iter(it.iter().copied()).join(", ")) {
@@ -106,7 +116,7 @@ pub(super) fn written(
         });
         sql += &format!("\n{create}\n");
     }
-    Advice { sql, columns, host_operators, notices: Vec::new() }
+    Advice { sql, columns, host_operators, stored_bytes: costs.stored, notices: Vec::new() }
 }
 
 impl AdvisedColumn {
@@ -117,6 +127,14 @@ impl AdvisedColumn {
             lines
                 .push(format!("Not {scheme}, under which {share} of its rows would be recovered."));
         }
+        let times = self.payoff.map(|Payoff { protected, sealed }| {
+            let [protected, sealed] = [protected, sealed].map(|work| work.seconds * 1000.0);
+            format!(", and its queries take {protected:.1} ms, against {sealed:.1} ms SEALED")
+        });
+        let cost = format!("adds {} bytes{}.", self.added_bytes, times.unwrap_or_default());
+        lines.extend(
+            self.unpaid.map(|scheme| format!("Not {scheme}, which does not pay: it {cost}")),
+        );
         if self.used_in.is_empty() {
             return lines;
         }
@@ -125,6 +143,7 @@ impl AdvisedColumn {
             format!("{operator} in query {}", numbers.join(", "))
         });
         lines.push(format!("For: {}.", uses.collect::<Vec<_>>().join("; ")));
+        lines.push(format!("It {cost}"));
         let Some(recovery) = &self.attacks else {
             lines.push(
                 "Stored bytes show only sizes. Each query shows more: see EXPLAIN LEAKAGE.".into(),

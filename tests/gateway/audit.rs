@@ -1,0 +1,135 @@
+//! The record of who read or changed what.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::roles::{READER, SETUP, WRITER, start};
+use super::{Client, database, numbers};
+use crate::support::{Ran, Scratch, repository};
+
+fn serve(scratch: &Scratch) -> Ran {
+    scratch.run(&["serve", "db", "--listen", "127.0.0.1:0", "--audit-log", "audit"])
+}
+
+fn audit(scratch: &Scratch) -> Ran {
+    scratch.run(&["audit", "db", "--audit-log", "audit"])
+}
+
+/// Has a gateway add so many entries.
+async fn record(scratch: &Scratch, entries: usize) {
+    let gateway = start(scratch);
+    let mut reader = Client::of(&gateway, READER).await;
+    for _ in 0..entries {
+        reader.rows("SELECT count(*) FROM notes").await;
+    }
+}
+
+#[tokio::test]
+async fn the_audit_log_says_who_read_what_and_shows_a_change() {
+    let scratch = database(SETUP);
+    let gateway = start(&scratch);
+    serve(&scratch).failed(1, "another gateway");
+    let mut reader = Client::of(&gateway, READER).await;
+    reader.rows("SELECT dept FROM staff WHERE id = 1").await;
+    reader.rows("SELECT count(*) FROM staff").await;
+    drop(gateway);
+
+    // As a crash in the middle of an append leaves it.
+    let log = || fs::read_to_string(scratch.path("audit")).unwrap();
+    scratch.write("audit", log() + "0123");
+    let gateway = start(&scratch);
+    Client::of(&gateway, WRITER).await.ingest("notes", numbers([1])).await.unwrap();
+    drop(gateway);
+
+    let entries = audit(&scratch).succeeded().out;
+    let entries = entries.lines().map(|line| {
+        let entry: Value = serde_json::from_str(line).unwrap();
+        assert!(entry["time"].as_str().unwrap().ends_with('Z'));
+        json!(["who", "action", "tables", "columns"].map(|name| &entry[name]))
+    });
+    let expected = [
+        json!(["reader", "read", ["staff"], ["staff.dept", "staff.id"]]),
+        json!(["reader", "read", ["staff"], []]),
+        json!(["writer", "append", ["notes"], []]),
+    ];
+    assert_eq!(entries.collect::<Vec<_>>(), expected);
+
+    let whole = log();
+    let [header, first, second, third] =
+        whole.split_inclusive('\n').collect::<Vec<_>>().try_into().unwrap();
+    assert!(!whole.contains("reader") && !whole.contains(&hex::encode("reader")));
+    scratch.write("audit", whole.trim_end());
+    assert_eq!(audit(&scratch).succeeded().out.lines().count(), 3);
+    for changed in [[header, second, third], [header, second, first], [header, "00", first]] {
+        scratch.write("audit", changed.concat());
+        audit(&scratch).failed(3, "line 2 is damaged");
+    }
+    serve(&scratch).failed(3, "line 2 is damaged");
+    scratch.write("audit", whole.replacen("log 2", "log 3", 1));
+    audit(&scratch).failed(1, "it is in format 3");
+    scratch.write("audit", "some other file");
+    serve(&scratch).failed(1, "not an audit log");
+    assert_eq!(log(), "some other file");
+}
+
+#[tokio::test]
+async fn a_log_cannot_be_cut_short_or_taken_away_unnoticed() {
+    let scratch = database(SETUP);
+    record(&scratch, 3).await;
+    let whole = fs::read_to_string(scratch.path("audit")).unwrap();
+    scratch.write("audit", whole.split_inclusive('\n').take(3).collect::<String>());
+    let cut = audit(&scratch);
+    assert!(cut.status == 3 && cut.err.contains("it has 2 of its 3 entries"), "{cut:?}");
+    serve(&scratch).failed(3, "its tail is lost");
+
+    let start_new = || scratch.run(&["audit", "db", "--audit-log", "audit", "--start-new"]);
+    start_new().failed(1, "first move");
+    scratch.write("audit", "");
+    serve(&scratch).failed(3, "is missing");
+    fs::remove_file(scratch.path("audit")).unwrap();
+    serve(&scratch).failed(3, "is missing");
+    start_new().succeeded();
+    record(&scratch, 1).await;
+    assert_eq!(audit(&scratch).succeeded().out.lines().count(), 1);
+
+    scratch.write("audit", whole);
+    audit(&scratch).failed(3, "another log has taken");
+}
+
+#[tokio::test]
+async fn a_retired_key_can_neither_add_to_the_log_nor_write_it_again() {
+    let scratch = database(SETUP);
+    record(&scratch, 1).await;
+    let thief = scratch.copy();
+    scratch.run(&["keys", "rotate", "db"]).succeeded();
+    record(&thief, 1).await;
+    let with_forgery = || {
+        let victim = scratch.copy();
+        fs::copy(thief.path("audit"), victim.path("audit")).unwrap();
+        audit(&victim)
+    };
+    let added = with_forgery();
+    assert!(added.status == 3 && added.err.contains("under a retired key"), "{added:?}");
+    record(&scratch, 1).await;
+    let replaced = with_forgery();
+    assert!(replaced.status == 3 && replaced.err.contains("written again"), "{replaced:?}");
+}
+
+#[tokio::test]
+async fn a_log_outlives_the_keys_that_erasure_forgets() {
+    let own = database(SETUP);
+    record(&own, 2).await;
+    for scratch in [own, Scratch::copy_of(&repository().join("tests/format/1"))] {
+        let before = audit(&scratch).succeeded().out;
+        for _ in 0..2 {
+            scratch.run(&["keys", "rotate", "db"]).succeeded();
+            scratch.run(&["vacuum", "db", "--now"]).succeeded();
+            let forget = ["keys", "forget-retired", "db", "--yes", "--audit-log", "audit"];
+            scratch.run(&forget).succeeded();
+        }
+        record(&scratch, 1).await;
+        let after = audit(&scratch).succeeded().out;
+        assert_eq!(after.strip_prefix(&before).map(|rest| rest.lines().count()), Some(1));
+    }
+}
