@@ -126,8 +126,8 @@ fn upkeep_works_in_a_bucket_and_through_a_host() {
     minio.sql(DATABASE, "CREATE TABLE t (v INT ENCRYPTED WITH DET) AS VALUES (1), (2)").succeeded();
     let host = minio.command(&["host", DATABASE, "--listen", "127.0.0.1:0"]);
     let server = Server::of(&minio.scratch, host);
-    let count = |shelf: &str| {
-        let folder = minio.scratch.path("minio/bucket/some/db").join(shelf);
+    let count = |prefix: &str| {
+        let folder = minio.scratch.path("minio/bucket/some/db").join(prefix);
         std::fs::read_dir(folder).map_or(0, Iterator::count)
     };
     for (database, sum) in [(DATABASE, "s\n5\n"), (&server.url, "s\n7\n")] {

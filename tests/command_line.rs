@@ -99,8 +99,8 @@ fn trouble_with_keys_is_named() {
     Ran::of(query().env("VEILQL_KEYRING", "absent")).failed(1, "the keyring absent is missing");
     scratch.write("damaged", "{\"format\": 1, \"databases\": 7}");
     Ran::of(query().env("VEILQL_KEYRING", "damaged")).failed(1, "the file is damaged");
-    scratch.write("newer", "{\"format\": 2}");
-    Ran::of(query().env("VEILQL_KEYRING", "newer")).failed(1, "in format 2");
+    scratch.write("newer", "{\"format\": 3}");
+    Ran::of(query().env("VEILQL_KEYRING", "newer")).failed(1, "in format 3");
     scratch.run(&["init", "second", "--keyring", "another"]).succeeded();
     Ran::of(query().env("VEILQL_KEYRING", "another")).failed(1, "has no key for database");
     assert_eq!(fs::metadata(scratch.path("keyring")).unwrap().permissions().mode() & 0o777, 0o600);

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use veilql::{Database, ErrorKind, Placement};
 use veilql_cryptoboxes::handover::{OwnerKey, Recipient};
-use veilql_edp_runner::{Isolation, Keeper};
+use veilql_edp_runner::{Isolation, Supervisor};
 use veilql_host::{LocalHost, Store};
 use veilql_protocol::Id;
 use veilql_protocol::stage::{Offer, Request, TrustedStage};
@@ -55,9 +55,9 @@ async fn the_enclave_is_kept_between_queries_and_its_crash_fails_only_one() {
 #[tokio::test]
 async fn an_enclave_runs_no_job_but_its_owners() {
     let (scratch, [owner, stranger]) = (Scratch::new(), [(); 2].map(|()| OwnerKey::generate()));
-    let keeper = Keeper::new(BINARY.into(), IMAGE.clone(), 1, Isolation::Emulated).unwrap();
-    let (offer, enclave) = keeper.offer(owner.owner(), Id([1; 16])).await.unwrap();
-    let (next, _) = keeper.offer(owner.owner(), Id([1; 16])).await.unwrap();
+    let supervisor = Supervisor::new(BINARY.into(), IMAGE.clone(), 1, Isolation::Emulated).unwrap();
+    let (offer, enclave) = supervisor.offer(owner.owner(), Id([1; 16])).await.unwrap();
+    let (next, _) = supervisor.offer(owner.owner(), Id([1; 16])).await.unwrap();
     assert_ne!(offer.public_key, next.public_key);
 
     // The host has the offer, and can seal a job of its own to it.
@@ -84,8 +84,8 @@ fn there_is_no_fall_back_to_another_placement() {
     let with = |arguments: &[&str]| {
         scratch.run(&[&["sql", "db", "-c", "SELECT 1", "--enclave"], arguments].concat())
     };
-    // With the hardware, it lacks a PCCS.
-    let lacking = if Path::new("/dev/sgx_enclave").exists() { "" } else { "SGX hardware" };
+    let lacking =
+        if Path::new("/dev/sgx_enclave").exists() { "VEILQL_PCCS" } else { "SGX hardware" };
     with(&["sgx"]).failed(1, lacking);
     with(&["client", "--sgx-policy", "policy"]).failed(1, "only with --enclave sgx");
     with(&["emulated", "--enclave-image", "absent"]).failed(1, "cannot read the enclave image");

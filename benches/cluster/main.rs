@@ -7,6 +7,8 @@ mod client_costs;
 #[path = "../../tests/attestation/sample.rs"]
 mod sample;
 mod shuffles;
+#[path = "../../tests/support/packages.rs"]
+mod support;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;

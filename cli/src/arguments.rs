@@ -1,78 +1,13 @@
+//! The flags that several commands share: the database, its keys, and the trusted stage.
+
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, ValueEnum};
 use veilql::{Database, Options, Placement};
 
 use crate::failure::Failure;
 use crate::terminal::{ask, say};
-use crate::upkeep;
-
-/// SQL over encrypted tables on machines that you do not trust
-#[derive(Parser)]
-#[command(name = "veilql", version, after_help = AFTER_HELP)]
-pub struct Arguments {
-    #[command(subcommand)]
-    pub command: Command,
-}
-
-const AFTER_HELP: &str = "\
-The passphrase is asked for, or taken from VEILQL_KEY_COMMAND's output or VEILQL_PASSPHRASE.
-A host's token is in VEILQL_TOKEN.
-
-Exit status: 0 success, 1 error, 2 usage, 3 integrity failure, 4 a conflict that is safe to retry.";
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Encrypt a sample table, query it, tamper with it, and see the refusal
-    Demo(Stage),
-    /// Make an empty database, and add its key to your keyring
-    Init(Init),
-    /// Load files into a table, creating it if need be
-    Load(crate::load::Load),
-    /// Start the SQL shell, or run statements up to the first error
-    Sql(crate::sql::Sql),
-    /// Show a table's first rows as the host sees them, beside the plaintext
-    Inspect(crate::leakage::Inspect),
-    /// Propose protections for some files and queries, and attack them
-    Advise(crate::leakage::Advise),
-    /// Read and authenticate everything that the database holds
-    Verify(Target),
-    /// List the commits
-    History(upkeep::History),
-    /// Merge small splits
-    Compact(upkeep::Compact),
-    /// Delete old snapshots, and what dead writers left
-    Vacuum(upkeep::Vacuum),
-    /// Rotate keys, add or remove ways to open the keyring, and recover a lost one
-    #[command(subcommand)]
-    Keys(crate::keys::KeysCommand),
-    /// Print the newest commit's pin, or compare another machine's
-    Pin(upkeep::Pin),
-    /// Say which of your databases a new address holds
-    Accept(upkeep::Accept),
-    /// Accept a backup that you have put back in the store
-    Restore(upkeep::Restore),
-    /// Serve a store to clients, and compute on its ciphertext. This side has no keys
-    Host(crate::host::Server),
-    /// Run a node of a cluster, on Apache DataFusion Ballista. This side has no keys
-    #[cfg(feature = "cluster")]
-    #[command(subcommand)]
-    Cluster(crate::cluster::Node),
-    /// Serve a database to Flight SQL clients, such as ADBC and JDBC. This side has the keys
-    Serve(crate::gateway::Server),
-    /// Check a gateway's audit log, and print its entries as lines of JSON
-    Audit(crate::gateway::Audit),
-    /// Measure what encryption costs on a workload derived from TPC-DS, checking every answer
-    Tpcds(veilql_tpcds::Benchmark),
-    /// Say whether this machine can run an SGX enclave, and what it lacks
-    Doctor,
-    /// Measure an enclave image, or accept an SGX machine
-    #[command(subcommand)]
-    Enclave(crate::enclave::EnclaveCommand),
-    /// Print a script that lets your shell complete this command
-    Completions { shell: clap_complete::Shell },
-}
 
 #[derive(Args)]
 pub struct Target {
@@ -93,15 +28,6 @@ pub struct Target {
     danger_plain_token: bool,
 }
 
-#[derive(Args)]
-pub struct Init {
-    #[command(flatten)]
-    pub target: Target,
-    /// Rules for every client, such as 'no OPE, no PLAIN' or 'always strict'
-    #[arg(long, value_name = "RULES", value_parser = policy)]
-    pub policy: Option<String>,
-}
-
 #[derive(Args, Clone, Copy)]
 pub struct Consent {
     /// At a terminal, do not ask before storing tokens that give a column away
@@ -111,9 +37,9 @@ pub struct Consent {
 
 /// A stage that may be on a host.
 #[derive(Args)]
-pub struct HostedStage {
+pub struct HostedStageFlags {
     #[command(flatten)]
-    stage: Stage,
+    stage: StageFlags,
     /// Send keys to an emulated enclave on a host or a cluster, which can then read them
     #[arg(long)]
     danger_trust_emulated: bool,
@@ -124,7 +50,7 @@ pub struct HostedStage {
 }
 
 #[derive(Args)]
-pub struct Stage {
+pub struct StageFlags {
     /// Where the trusted stage runs
     #[arg(long, value_enum, default_value = "client")]
     pub enclave: Enclave,
@@ -198,7 +124,7 @@ impl Consent {
     }
 }
 
-impl Stage {
+impl StageFlags {
     pub fn apply(&self, mut options: Options) -> Result<Options, Failure> {
         if let Some(image) = &self.enclave_image {
             options = options.enclave_image(image);
@@ -219,7 +145,7 @@ impl Stage {
     }
 }
 
-impl HostedStage {
+impl HostedStageFlags {
     pub fn apply(&self, options: Options) -> Result<Options, Failure> {
         let options = self.stage.apply(options)?;
         #[cfg(feature = "cluster")]

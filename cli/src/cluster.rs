@@ -107,7 +107,7 @@ impl Executor {
         let socket = self.port.bind().await?;
         let (address, slots) =
             (socket.local_addr()?, self.slots.map_or_else(cores, |it| Ok(it.get()))?);
-        let enclave = self.enclave.keeper(self.enclave_image.as_deref(), slots, self.quote)?;
+        let enclave = self.enclave.supervisor(self.enclave_image.as_deref(), slots, self.quote)?;
         let host = LocalHost::new(open_store(&self.store).await?, None).map_err(Failure::other)?;
         let options = ExecutorOptions {
             scheduler_host: self.scheduler.0,

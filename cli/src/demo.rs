@@ -8,7 +8,7 @@ use arrow::util::display::array_value_to_string;
 use veilql::command::random_token;
 use veilql::{Database, ErrorKind, Options};
 
-use crate::arguments::Stage;
+use crate::arguments::StageFlags;
 use crate::failure::Failure;
 use crate::render::Printer;
 
@@ -26,7 +26,7 @@ const QUERY: &str = "SELECT dept, avg(salary) AS average FROM staff WHERE age BE
 /// Inside the sealed footer, which every query of the split reads.
 const ALTERED_BYTE: usize = 42;
 
-pub async fn run(stage: &Stage) -> Result<(), Failure> {
+pub async fn run(stage: &StageFlags) -> Result<(), Failure> {
     let scratch = tempfile::tempdir()?;
     let [store, keyring, state] =
         ["store", "keyring.json", "state.json"].map(|name| scratch.path().join(name));

@@ -1,3 +1,5 @@
+//! Why a command stopped, as a message and an exit status.
+
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -7,7 +9,7 @@ use console::{measure_text_width, truncate_str};
 use veilql::ErrorKind;
 use veilql::command::culprit;
 
-use crate::terminal::{harmless, say};
+use crate::terminal::{harmless, say, with_flags};
 
 /// How much of a long line is shown on each side of an error.
 const EXCERPT_SIDE: usize = 34;
@@ -15,7 +17,7 @@ const EXCERPT_SIDE: usize = 34;
 /// Why a command stopped.
 pub enum Failure {
     /// With the lines that show where in a script it is, if that is known.
-    Engine(veilql::Error, Option<String>),
+    Engine(veilql::Error, Option<Box<str>>),
     Other(String),
     /// Other writers are in the way, and it is safe to try again.
     Busy(String),
@@ -43,14 +45,14 @@ impl Failure {
         let place = culprit(&error, statement).map(|at| start + at.start..start + at.end);
         // In a file, at least say which statement.
         let place = place.or(file.map(|_| start..start));
-        Self::Engine(error, place.map(|place| excerpt(script, place, file)))
+        Self::Engine(error, place.map(|place| excerpt(script, place, file).into()))
     }
 
     pub fn report(self) -> ExitCode {
         let (error, excerpt) = match self {
             Self::Engine(error, excerpt) => (error, excerpt),
             Self::Other(message) => {
-                say!("error: {message}");
+                say!("error: {}", with_flags(&message));
                 return ExitCode::FAILURE;
             }
             Self::Busy(message) => {
@@ -66,10 +68,10 @@ impl Failure {
             _ => (1, ""),
         };
         match excerpt {
-            Some(excerpt) => say!("error: {kind}{}\n{excerpt}", error.message()),
-            None => say!("error: {kind}{error}"),
+            Some(excerpt) => say!("error: {kind}{}\n{excerpt}", with_flags(error.message())),
+            None => say!("error: {kind}{}", with_flags(&error.to_string())),
         }
-        error.remedy().into_iter().for_each(|remedy| say!("help: {remedy}"));
+        error.remedy().into_iter().for_each(|remedy| say!("help: {}", with_flags(remedy)));
         ExitCode::from(status)
     }
 }

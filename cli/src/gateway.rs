@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use veilql::Database;
-use veilql::service::AuditLog;
+use veilql::service;
 use veilql_gateway::{Callers, Gateway};
 
-use crate::arguments::{HostedStage, Target};
+use crate::arguments::{HostedStageFlags, Target};
 use crate::failure::Failure;
 use crate::listening::{Listening, bytes, read, token_in};
 use crate::terminal::say;
@@ -25,9 +25,9 @@ pub struct Server {
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[command(flatten)]
-    stage: HostedStage,
+    stage: HostedStageFlags,
     #[command(flatten)]
-    limits: Limits,
+    limits: GatewayLimitFlags,
 }
 
 #[derive(Args)]
@@ -49,8 +49,8 @@ struct Log {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Limits")]
-struct Limits {
+#[command(next_help_heading = "GatewayLimitFlags")]
+struct GatewayLimitFlags {
     /// Statements that run at once; others wait
     #[arg(long, value_name = "N", default_value = "8")]
     max_queries: NonZeroU16,
@@ -92,14 +92,14 @@ impl Server {
         let limits = &self.limits;
         let result_bytes = bytes(limits.max_result_mib);
         let options = self.stage.apply(self.log.target.options(false))?;
-        let options = options.limits(veilql::service::Limits {
+        let options = options.limits(service::StatementLimits {
             memory_bytes: bytes(limits.max_memory_mib),
             result_bytes,
             depth: limits.max_plan_depth.get().into(),
         });
         let database = self.log.target.open_with(&options).await?;
-        let log = AuditLog::open(&database, &self.log.path(&database))?;
-        let limits = veilql_gateway::Limits {
+        let log = service::open_log(&database, &self.log.path(&database))?;
+        let limits = veilql_gateway::GatewayLimits {
             message_bytes: bytes(limits.max_message_mib),
             concurrency: limits.max_queries.get().into(),
             result_bytes,
@@ -113,11 +113,11 @@ impl Audit {
         let database = self.log.target.open().await?;
         let (path, mut out) = (self.log.path(&database), io::stdout().lock());
         if self.start_new {
-            AuditLog::start_new(&database, &path)?;
+            service::start_new_log(&database, &path)?;
             say!("the next gateway starts a new log at {}", path.display());
             return Ok(());
         }
-        let has_head = AuditLog::read(&database, &path, |entry| -> Result<(), Failure> {
+        let has_head = service::read_log(&database, &path, |entry| -> Result<(), Failure> {
             Ok(writeln!(out, "{}", serde_json::to_string(&entry).map_err(Failure::other)?)?)
         })?;
         if !has_head {
@@ -131,6 +131,6 @@ impl Audit {
 
 impl Log {
     fn path(&self, database: &Database) -> PathBuf {
-        self.audit_log.clone().unwrap_or_else(|| AuditLog::usual_path(database))
+        self.audit_log.clone().unwrap_or_else(|| service::usual_log_path(database))
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 use veilql::Options;
-use veilql_edp_runner::{Isolation, Keeper};
+use veilql_edp_runner::{Isolation, Supervisor};
 use veilql_host::{LocalHost, Store};
 use veilql_remote::{Service, Tokens};
 
@@ -34,7 +34,7 @@ pub struct Server {
     #[arg(long, hide = true, requires = "enclave")]
     quote: bool,
     #[command(flatten)]
-    limits: Limits,
+    limits: HostLimitFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -46,8 +46,8 @@ pub enum Enclave {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Limits")]
-struct Limits {
+#[command(next_help_heading = "HostLimitFlags")]
+struct HostLimitFlags {
     /// Queries that run at once; others wait. As many splits may be in transfer
     #[arg(long, value_name = "N", default_value = "8")]
     max_queries: NonZeroU16,
@@ -77,18 +77,18 @@ impl Server {
 
     async fn service(&self) -> Result<Service, Failure> {
         let threads = cores()?;
-        let operators = veilql_host::Limits {
+        let operators = veilql_host::PlanLimits {
             memory_bytes: bytes(self.limits.max_memory_mib),
             plan_depth: self.limits.max_plan_depth.get().into(),
             threads,
         };
-        let calls = veilql_remote::Limits {
+        let calls = veilql_remote::ServerLimits {
             message_bytes: bytes(self.limits.max_message_mib),
             concurrency: self.limits.max_queries.get().into(),
         };
         let enclave = self
             .enclave
-            .map(|it| it.keeper(self.enclave_image.as_deref(), threads, self.quote))
+            .map(|it| it.supervisor(self.enclave_image.as_deref(), threads, self.quote))
             .transpose()?;
         let host = LocalHost::new(open_store(&self.store).await?, Some(operators))
             .map_err(Failure::other)?;
@@ -97,12 +97,12 @@ impl Server {
 }
 
 impl Enclave {
-    pub fn keeper(
+    pub fn supervisor(
         self,
         image: Option<&Path>,
         threads: u32,
         quote: bool,
-    ) -> Result<Keeper, Failure> {
+    ) -> Result<Supervisor, Failure> {
         let isolation = match self {
             Self::Sgx => Isolation::Hardware,
             Self::Emulated => {
@@ -112,8 +112,9 @@ impl Enclave {
         };
         let options = image.into_iter().fold(Options::new(), Options::enclave_image);
         let (runner, image) = (std::env::current_exe()?, options.enclave_image_path()?);
-        let keeper = Keeper::new(runner, image, threads, isolation);
-        if quote { keeper.and_then(Keeper::quoting) } else { keeper }.map_err(Failure::other)
+        let supervisor = Supervisor::new(runner, image, threads, isolation);
+        if quote { supervisor.and_then(Supervisor::quoting) } else { supervisor }
+            .map_err(Failure::other)
     }
 }
 

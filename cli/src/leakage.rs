@@ -6,12 +6,12 @@ use clap::{Args, ValueEnum};
 use veilql::command::{AdviceRequest, advise, inspect};
 
 use crate::arguments::{Target, policy};
-use crate::commands::report;
 use crate::failure::Failure;
 use crate::load::{Reading, input_path};
 use crate::render::{Format, Printer, print_line};
 use crate::sql::read_script;
-use crate::terminal::say;
+use crate::terminal::report;
+use crate::terminal::{say, with_flags};
 
 #[derive(Args)]
 pub struct Inspect {
@@ -83,7 +83,7 @@ impl Advise {
             is_timed: !self.untimed,
         };
         let advice = advise(request).await?;
-        advice.notices.iter().for_each(|notice| say!("{notice}"));
+        advice.notices.iter().for_each(|notice| say!("{}", with_flags(notice)));
         match self.format {
             AdviceFormat::Sql => print_line(advice.sql.trim_end())?,
             AdviceFormat::Json => {

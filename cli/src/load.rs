@@ -9,8 +9,8 @@ use veilql::command::{Progress, STANDARD_INPUT, check_reading};
 use veilql::{LoadMode, LoadOptions, RejectLimit};
 
 use crate::arguments::{Consent, Target};
-use crate::commands::report;
 use crate::failure::Failure;
+use crate::terminal::report;
 use crate::terminal::say;
 
 #[derive(Args)]

@@ -5,6 +5,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use console::{Term, style};
+use veilql::Output;
 
 /// A line on standard error. `eprintln!` would panic on a closed pipe.
 macro_rules! say {
@@ -58,4 +59,25 @@ pub fn harmless<'a>(text: &'a str, kept: &[char]) -> Cow<'a, str> {
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Says what a statement assumed, and what it wrote.
+pub fn report(output: &Output) {
+    for notice in &output.notices {
+        say!("{}", with_flags(notice));
+    }
+    if let Some(rows) = output.rows_written {
+        say!("{} written; snapshot {}", counted(rows, "row"), output.receipt.snapshot);
+    }
+}
+
+/// The library names a setting as "option `date_format`". Here that is `--date-format`.
+pub fn with_flags(message: &str) -> String {
+    let mut parts = message.split("option `");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |before, part| match part.split_once('`') {
+        Some(("placement", after)) => format!("{before}--enclave{after}"),
+        Some((name, after)) => format!("{before}--{}{after}", name.replace('_', "-")),
+        None => format!("{before}option `{part}"),
+    })
 }

@@ -12,6 +12,19 @@ use crate::failure::Failure;
 use crate::render::{Printer, print_line};
 use crate::terminal::say;
 
+pub async fn verify(target: &Target) -> Result<(), Failure> {
+    let audit = target.open().await?.verify().await?;
+    say!(
+        "snapshot {} is whole: {} tables, {} rows, {} objects, {} bytes",
+        audit.snapshot,
+        audit.tables,
+        audit.rows,
+        audit.objects,
+        audit.bytes
+    );
+    Ok(())
+}
+
 #[derive(Args)]
 pub struct History {
     #[command(flatten)]

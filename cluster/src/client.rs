@@ -7,15 +7,18 @@ use std::time::Duration;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use async_trait::async_trait;
 use ballista_core::execution_plans::execute_physical_plan;
-use ballista_core::extension::SessionConfigExt;
+use ballista_core::extension::{SessionConfigExt, SessionStateExt};
+use ballista_core::utils::default_session_builder;
 use bytes::Bytes;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::error::DataFusionError;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
 use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
+use veilql_exec::error_text::kind_of_cluster_failure;
 use veilql_host::estimated_rows;
 use veilql_protocol::cluster::{Admission, Cluster, Delivery, Evidence, Executor, Origin, Stage};
 use veilql_protocol::encoding::from_cbor;
@@ -156,21 +159,9 @@ impl Cluster for Ballista {
     }
 }
 
-/// Ballista gives a task's error only as text, which is its `Debug` form.
 fn classified(error: &DataFusionError) -> Fault {
     let text = error.strip_backtrace();
-    let kinds = [
-        ("kind: Integrity", FaultKind::Integrity),
-        ("kind: Unavailable", FaultKind::Unavailable),
-        ("ResourcesExhausted", FaultKind::Memory),
-        ("Null-aware anti join", FaultKind::Memory),
-        ("runtime execution error", FaultKind::Query),
-    ];
-    let kind = kinds.into_iter().find(|(sign, _)| text.contains(sign));
-    Fault::new(
-        kind.map_or(FaultKind::Unavailable, |it| it.1),
-        format!("the cluster failed: {text}"),
-    )
+    Fault::new(kind_of_cluster_failure(&text), format!("the cluster failed: {text}"))
 }
 
 /// One job's stages, as a plan for Ballista.
@@ -206,4 +197,17 @@ impl Tree<'_> {
             children,
         )?))
     }
+}
+
+/// Plain Ballista with its defaults and a partition for each slot, as a benchmark's baseline. The
+/// nodes must allow files.
+pub async fn plaintext_session(scheduler: &str) -> Result<SessionContext, Fault> {
+    let executors = Ballista::at(scheduler)?.executors().await?;
+    let slots = executors.iter().map(|executor| executor.slots as usize).sum();
+    let mut config =
+        SessionConfig::new_with_ballista().with_target_partitions(usize::max(slots, 1));
+    config.options_mut().sql_parser.parse_float_as_decimal = true;
+    let state = default_session_builder(config)
+        .and_then(|it| it.upgrade_for_ballista(format!("http://{scheduler}")));
+    Ok(SessionContext::new_with_state(state.map_err(Fault::internal)?))
 }

@@ -1,34 +1,29 @@
 //! Ballista's executor, beside a store and an enclave.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_core::utils::{create_grpc_server, default_config_producer};
 use ballista_executor::ArrowFlightServerProvider;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::executor_server::TERMINATING;
 use ballista_executor::flight_service::BallistaFlightService;
-use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::execution::TaskContext;
+use datafusion::common::Result;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
-use veilql_edp_runner::Keeper;
+use veilql_edp_runner::Supervisor;
 use veilql_host::LocalHost;
-use veilql_protocol::cluster::Admission;
-use veilql_protocol::encoding::to_cbor;
-use veilql_protocol::{Fault, Id, lock};
+use veilql_protocol::Fault;
 
-use crate::actions::{Actions, Answers, Call};
+use crate::actions::Actions;
 use crate::codec::Codec;
 use crate::job_ids::CheckedEngine;
-use crate::resident::Resident;
+use crate::node::Node;
 use crate::session::{MESSAGE_BYTES, node_state, restrict};
 
 const HEARTBEAT_SECONDS: u64 = 1;
@@ -50,53 +45,12 @@ pub struct ExecutorOptions {
     pub allow_files: bool,
 }
 
-/// What an executor's operators find in their session.
-pub(crate) struct Node {
-    pub host: LocalHost,
-    enclave: Keeper,
-    /// Each is kept by the call that admitted it.
-    jobs: Mutex<HashMap<Id, Weak<Resident>>>,
-}
-
-impl Node {
-    pub fn of(context: &TaskContext) -> Result<Arc<Self>> {
-        let node = context.session_config().get_extension();
-        node.ok_or_else(|| internal_datafusion_err!("this is not a VeilQL executor"))
-    }
-
-    pub fn resident(&self, job: Id) -> Result<Arc<Resident>, Fault> {
-        let resident = lock(&self.jobs).get(&job).and_then(Weak::upgrade);
-        resident.ok_or_else(|| Fault::unavailable("this executor's enclave does not hold the job"))
-    }
-}
-
-#[async_trait]
-impl Answers for Node {
-    async fn answer(self: Arc<Self>, call: Call) -> Result<(Vec<u8>, Option<Admission>), Fault> {
-        match call {
-            Call::Executors => Err(Fault::unavailable("it is an executor, and not the scheduler")),
-            Call::Offer { owner, nonce } => {
-                Ok((to_cbor(&self.enclave.offer(owner, nonce).await?.0)?, None))
-            }
-            Call::Admit { job, sealed } => {
-                let (enclave, sealed) =
-                    (self.enclave.enclave_for(&sealed)?, sealed.into_vec().into());
-                let resident = Arc::new(Resident::admit(enclave, sealed, self.host.port()).await?);
-                let mut jobs = lock(&self.jobs);
-                jobs.retain(|_, job| job.strong_count() > 0);
-                jobs.insert(job, Arc::downgrade(&resident));
-                Ok((Vec::new(), Some(Box::new(resident))))
-            }
-        }
-    }
-}
-
 /// Calls `ready` once the scheduler knows of it, and serves until `stop`, which must complete at
 /// SIGINT or SIGTERM: Ballista waits for those too.
 pub async fn run_executor(
     socket: TcpListener,
     host: LocalHost,
-    enclave: Keeper,
+    enclave: Supervisor,
     options: ExecutorOptions,
     ready: impl Fn() + Send + Sync + 'static,
     stop: impl Future<Output = ()>,
@@ -104,7 +58,7 @@ pub async fn run_executor(
     let address = socket.local_addr().map_err(Fault::unavailable)?;
     // An image that cannot be loaded should stop the executor before it is given work.
     enclave.check().await?;
-    let node = Arc::new(Node { host, enclave, jobs: Mutex::default() });
+    let node = Arc::new(Node::new(host, enclave));
     let scratch = tempfile::tempdir_in(&options.scratch)
         .map_err(|error| Fault::unavailable(format!("{}: {error}", options.scratch.display())))?;
     let (folder, allow_files) = (scratch.path().to_owned(), options.allow_files);

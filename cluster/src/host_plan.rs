@@ -10,7 +10,7 @@ use datafusion::common::{Result, internal_datafusion_err, project_schema};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use veilql_exec::broadcast::{SharedLeft, after_join_selection, partition_unless};
+use veilql_exec::broadcast::{SharedLeft, partition_unless};
 use veilql_exec::plan::{Tables, decode};
 use veilql_exec::session_template;
 use veilql_host::estimated_rows;
@@ -34,9 +34,7 @@ pub(crate) struct HostPlanner {
 impl HostPlanner {
     pub fn new() -> Self {
         let template = session_template();
-        let rules = after_join_selection(template.physical_optimizers(), |node| {
-            partition_unless(node, is_small)
-        });
+        let rules = veilql_exec::physical_rules(|node| partition_unless(node, is_small));
         let partitioned = SessionStateBuilder::new_from_existing(template.clone());
         Self { template, partitioned: partitioned.with_physical_optimizer_rules(rules).build() }
     }

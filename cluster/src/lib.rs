@@ -13,6 +13,7 @@ mod executor;
 mod frames;
 mod host_plan;
 mod job_ids;
+mod node;
 mod resident;
 mod scheduler;
 mod session;
@@ -20,11 +21,10 @@ mod token_scan_exec;
 mod trusted_exec;
 mod windows_exec;
 
-pub use client::Ballista;
+pub use client::{Ballista, plaintext_session};
 pub use executor::{ExecutorOptions, run_executor};
 pub use resident::Resident;
 pub use scheduler::{SchedulerOptions, run_scheduler};
-pub use session::plaintext_session;
 
 /// As it stands in a URL, where IPv6 takes brackets.
 fn host_of(address: std::net::SocketAddr) -> String {

@@ -8,12 +8,8 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::SessionConfig;
 use veilql_exec::{register_functions, session_config};
-use veilql_protocol::Fault;
-use veilql_protocol::cluster::Cluster;
-
-use crate::Ballista;
 
 /// The largest job, plan or batch. A job can hold 256 MiB of local rows.
 pub(crate) const MESSAGE_BYTES: u32 = 512 << 20;
@@ -42,17 +38,4 @@ pub(crate) fn restrict(runtime: &Arc<RuntimeEnv>, allow_files: bool) -> Result<(
         runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
     }
     Ok(())
-}
-
-/// Plain Ballista with its defaults and a partition for each slot, as a benchmark's baseline. The
-/// nodes must allow files.
-pub async fn plaintext_session(scheduler: &str) -> Result<SessionContext, Fault> {
-    let executors = Ballista::at(scheduler)?.executors().await?;
-    let slots = executors.iter().map(|executor| executor.slots as usize).sum();
-    let mut config =
-        SessionConfig::new_with_ballista().with_target_partitions(usize::max(slots, 1));
-    config.options_mut().sql_parser.parse_float_as_decimal = true;
-    let state = default_session_builder(config)
-        .and_then(|it| it.upgrade_for_ballista(format!("http://{scheduler}")));
-    Ok(SessionContext::new_with_state(state.map_err(Fault::internal)?))
 }

@@ -23,7 +23,7 @@ use veilql_exec::raise;
 use veilql_protocol::encoding::{from_cbor, to_cbor};
 use veilql_protocol::host::TokenSplit;
 
-use crate::executor::Node;
+use crate::node::Node;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -24,8 +24,8 @@ use veilql_protocol::cluster::{Origin, Stage};
 use veilql_protocol::stage::{HostPort, Request};
 use veilql_protocol::{Fault, Id, lock};
 
-use crate::executor::Node;
 use crate::frames::{self, Frame, Routes, SCHEMA, is_shared};
+use crate::node::Node;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

@@ -188,6 +188,7 @@ impl Appraiser {
     }
 
     /// For tests. Whoever holds the root's key can forge any quote.
+    #[cfg(feature = "test-hooks")]
     pub fn danger_with_root(policy: Policy, root: Vec<u8>) -> Self {
         Self::of(policy, QuoteVerifier::new(root))
     }

@@ -19,6 +19,7 @@ mod ope;
 mod ore;
 mod plain;
 pub mod routing;
+mod s2v;
 mod sealed;
 mod slot;
 mod spool;

@@ -1,3 +1,5 @@
+//! PLAIN: the token is the value itself.
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use veilql_protocol::Fault;

@@ -1,3 +1,5 @@
+//! SEALED: there is no token, so the host gets only encrypted frames.
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use veilql_protocol::Fault;

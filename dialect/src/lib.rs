@@ -21,6 +21,7 @@ mod analysis;
 mod casts;
 mod functions;
 mod lowering;
+mod operation;
 mod operators;
 mod optimizer;
 mod physical;
@@ -33,15 +34,15 @@ pub mod types;
 pub mod walk;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
 
-pub use casts::cast;
-pub use operators::arithmetic::one_nan;
+pub use casts::{cast, one_nan};
 pub use operators::as_syntax;
 pub use optimizer::prune_columns;
-pub use physical::{EachNode, ForgetExec, config};
+pub use physical::{EachNode, ForgetExec, config, rules as physical_rules};
 
 /// A session that can run a plan which [`optimize`] gave. `config` must start from [`config`].
 pub fn running_session(config: SessionConfig) -> SessionState {
@@ -56,7 +57,7 @@ pub fn planning_session(config: SessionConfig) -> SessionState {
 
 /// Adds the functions that a plan may name, in place of DataFusion's of the same names.
 pub fn register_functions(registry: &mut dyn FunctionRegistry) -> Result<()> {
-    let scalars = operators::all().into_iter().chain(functions::all());
+    let scalars = [operators::all(), functions::all(), vec![lowering::CHAIN.function()]].concat();
     scalars.into_iter().try_for_each(|it| registry.register_udf(it).map(drop))?;
     aggregates::all().into_iter().try_for_each(|it| registry.register_udaf(it).map(drop))?;
     aggregates::windows().into_iter().try_for_each(|it| registry.register_udwf(it).map(drop))
@@ -78,7 +79,7 @@ fn builder(config: SessionConfig) -> SessionStateBuilder {
         .with_default_features()
         .with_analyzer_rules(analysis::rules())
         .with_optimizer_rules(optimizer::rules())
-        .with_physical_optimizer_rules(physical::rules())
+        .with_physical_optimizer_rules(physical::rules(|node| Ok(Transformed::no(node))))
 }
 
 fn with_functions(mut state: SessionState) -> SessionState {

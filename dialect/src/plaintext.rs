@@ -6,7 +6,6 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::collect;
-use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::syntax;
@@ -14,8 +13,7 @@ use crate::syntax;
 /// `state` must come from [`crate::planning_session`].
 pub async fn plan(sql: &str, state: &SessionState) -> Result<LogicalPlan> {
     let statement = Parser::new(&syntax::Grammar).try_with_sql(sql)?.parse_statement()?;
-    let planner = |statement| state.statement_to_plan(Statement::Statement(statement));
-    syntax::plan(statement.into(), planner).await
+    syntax::plan(state, statement.into(), Default::default()).await
 }
 
 pub async fn run(plan: LogicalPlan, state: &SessionState) -> Result<Vec<RecordBatch>> {

@@ -195,3 +195,17 @@ pub fn name(data_type: &DataType) -> String {
     };
     name.to_owned()
 }
+
+/// The type in which a new column stores values of `data_type`: Arrow's several layouts of one SQL
+/// type all become the one that SQL declares.
+pub fn stored_type(data_type: &DataType) -> DataType {
+    match data_type {
+        Dictionary(_, values) => stored_type(values),
+        RunEndEncoded(_, values) => stored_type(values.data_type()),
+        Null | Utf8 | LargeUtf8 => Utf8View,
+        // Parquet has no interval of this kind.
+        Interval(IntervalUnit::MonthDayNano) => Duration(TimeUnit::Microsecond),
+        Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
+        other => other.clone(),
+    }
+}

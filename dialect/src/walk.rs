@@ -10,8 +10,8 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Subquery};
 
 use crate::casts::TRY_CAST;
+use crate::operation::NULLABLE;
 use crate::operators::ordering::NANOSECONDS;
-use crate::subqueries::NULLABLE;
 
 /// Takes a part of an expression, and the columns that it can name.
 type Rewrite = fn(Expr, &DFSchema) -> Result<Transformed<Expr>>;

@@ -9,19 +9,19 @@ mod emulator;
 mod enclave;
 #[cfg(all(feature = "loader", target_os = "linux", target_arch = "x86_64"))]
 mod entry;
-mod keeper;
 #[cfg(all(feature = "loader", target_os = "linux", target_arch = "x86_64"))]
 mod loader;
 mod pccs;
 pub mod platform;
 mod quoter;
+mod supervisor;
 
 pub use enclave::{Enclave, measure};
-pub use keeper::Keeper;
 #[cfg(all(feature = "loader", target_os = "linux", target_arch = "x86_64"))]
 pub use loader::run;
 pub use pccs::Pccs;
 pub use quoter::{Aesm, Quoter};
+pub use supervisor::Supervisor;
 
 /// What the image runs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,3 +1,5 @@
+//! The trusted stage's calls to the host.
+
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 

@@ -1,7 +1,7 @@
 //! The trusted stage: it opens sealed columns, runs the rest of a plan with DataFusion's own
 //! operators, and seals the result with an account of its work.
 //!
-//! The same [`Stage`] runs in the client's process and, through `src/enclave/`, inside SGX. It
+//! The same [`JobRunner`] runs in the client's process and, through `src/enclave/`, inside SGX. It
 //! keeps nothing from one job to the next but its owner's public key.
 
 #![forbid(unsafe_code)]
@@ -15,13 +15,13 @@ mod leftovers;
 mod memory;
 mod merge_joins;
 mod resolver;
+mod scan_monitor;
 mod sealed_file;
 mod sealed_scan;
 mod session;
 mod sources;
 mod spill;
 mod task;
-mod witness;
 
 use std::sync::Arc;
 
@@ -33,12 +33,13 @@ use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::stage::{HostPort, Owner, TrustedStage};
 
-pub struct Stage {
+/// Opens its owner's jobs and runs them, in the client and in the enclave alike.
+pub struct JobRunner {
     inbox: Inbox,
     template: SessionState,
 }
 
-impl Stage {
+impl JobRunner {
     pub fn locked_to(owner: Owner) -> Self {
         Self { inbox: Inbox::locked_to(owner), template: veilql_exec::session_template() }
     }
@@ -49,7 +50,7 @@ impl Stage {
 }
 
 #[async_trait]
-impl TrustedStage for Stage {
+impl TrustedStage for JobRunner {
     async fn run(&self, job: Bytes, host: Arc<dyn HostPort>) -> Result<(), Fault> {
         let job: job::Job = from_cbor(&self.inbox.open(&job)?)?;
         match job.assignment.clone() {

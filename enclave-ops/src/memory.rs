@@ -1,3 +1,5 @@
+//! Holds a job's operators to its memory limit.
+
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,

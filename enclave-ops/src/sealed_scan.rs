@@ -23,7 +23,7 @@ use veilql_exec::raise;
 use veilql_exec::scan::{ScanSplit, SplitFile, first_row, scan, with_references};
 use veilql_protocol::Fault;
 use veilql_protocol::layout::stored_column_name;
-use veilql_protocol::stage::{Fate, SplitAccount};
+use veilql_protocol::stage::{SplitAccount, SplitOutcome};
 
 use crate::index_search::candidates;
 use crate::job::{ROW_REFERENCE, SealedSplit, Search};
@@ -74,10 +74,10 @@ impl ScanLedger {
             SplitAccount {
                 scan: self.scan,
                 split: split.file.split.id,
-                fate: match (split.read.load(Ordering::Relaxed), stopped_early) {
-                    (true, _) => Fate::Read,
-                    (false, false) => Fate::Pruned,
-                    (false, true) => Fate::Abandoned,
+                outcome: match (split.read.load(Ordering::Relaxed), stopped_early) {
+                    (true, _) => SplitOutcome::Read,
+                    (false, false) => SplitOutcome::Pruned,
+                    (false, true) => SplitOutcome::Abandoned,
                 },
             }
         })

@@ -7,7 +7,7 @@ use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::physical_plan::ExecutionPlan;
-use veilql_exec::broadcast::{after_join_selection, partition_unless};
+use veilql_exec::broadcast::partition_unless;
 use veilql_exec::plan::{decode, prepare};
 use veilql_exec::session_config;
 use veilql_protocol::host::index;
@@ -96,7 +96,7 @@ fn session(
         options.optimizer.hash_join_single_partition_threshold = BROADCAST_BYTES;
         options.optimizer.hash_join_single_partition_threshold_rows = BROADCAST_ROWS;
         if options.execution.target_partitions > 1 {
-            rules = after_join_selection(&rules, |node| partition_unless(node, |_| true));
+            rules = veilql_exec::physical_rules(|node| partition_unless(node, |_| true));
         }
     }
     Ok(SessionStateBuilder::new_from_existing(template.clone())

@@ -19,8 +19,8 @@ use veilql_protocol::{Fault, lock};
 
 use crate::host_link::HostLink;
 use crate::job::Job;
+use crate::scan_monitor::ScanMonitors;
 use crate::session::Planned;
-use crate::witness::Witnesses;
 
 /// Rows are gathered to this many before they are sealed, so that frames say little about batches.
 const OUTPUT_ROWS: usize = 8192;
@@ -59,8 +59,8 @@ async fn execute(
 ) -> Result<Account> {
     let settings = job.settings;
     let Planned { plan, state, sources, spills } = Planned::new(job, host, template).await?;
-    let mut witnesses = Witnesses::default();
-    let plan = witnesses.watch(plan, settings.frugal)?;
+    let mut monitors = ScanMonitors::default();
+    let plan = monitors.watch(plan, settings.frugal)?;
 
     let mut batches = execute_stream(plan.clone(), state.task_ctx())?;
     let mut pending = Vec::new();
@@ -73,7 +73,7 @@ async fn execute(
         }
     }
     drop(batches);
-    witnesses.read_leftovers(&state.task_ctx()).await;
+    monitors.read_leftovers(&state.task_ctx()).await;
     // Sent even if empty: it carries the schema.
     rows.emit(&pending).await?;
 
@@ -83,16 +83,14 @@ async fn execute(
         outputs: output.sent(),
         splits: ledgers
             .iter()
-            .flat_map(|(&scan, ledger)| {
-                ledger.accounts(ledger.all(), witnesses.stopped_early(scan))
-            })
+            .flat_map(|(&scan, ledger)| ledger.accounts(ledger.all(), monitors.stopped_early(scan)))
             .collect(),
         senders: inputs
             .iter()
             .filter(|input| input.heard.load(Ordering::Relaxed))
             .map(|input| input.input)
             .collect(),
-        rows_in: witnesses.rows(),
+        rows_in: monitors.rows(),
         bytes_in: host.bytes_in(),
         bytes_spilled: spills.bytes(),
         profile: settings.profile.then(|| {

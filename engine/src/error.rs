@@ -1,35 +1,34 @@
+//! The library's one error type, and how other crates' errors become it.
+
+use std::fmt::{self, Display};
 use std::path::Path;
+use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
+use veilql_dialect::syntax::did_you_mean;
+use veilql_exec::error_text::{self, Position, Subject};
 use veilql_protocol::{Fault, FaultKind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 /// A failure. Its text is for the data's owner, and may quote values.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}{}", place.map(|it| format!(" (line {}, column {})", it.line, it.column)).unwrap_or_default())]
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     remedy: Option<String>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     pub(crate) place: Option<Place>,
 }
 
-/// Where in a statement an error is, counted from one.
+/// Where in a statement an error is.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
-    pub line: u64,
-    pub column: u64,
+    pub position: Position,
     pub subject: Subject,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Subject {
-    Syntax,
-    UnknownTable,
-    UnknownColumn,
-    Other,
 }
 
 /// Whose fault an [`Error`] is.
@@ -64,8 +63,7 @@ impl Error {
         self.remedy.as_deref()
     }
 
-    /// The text without its place in the statement. Not part of the API.
-    #[doc(hidden)]
+    /// The text without its place in the statement.
     pub fn message(&self) -> &str {
         &self.message
     }
@@ -74,7 +72,21 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
         let message = message.to_string().replace('\t', " ");
         let message = message.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
-        Self { kind, message, remedy: None, place: None }
+        Self { kind, message, remedy: None, source: None, place: None }
+    }
+
+    fn caused_by(self, cause: impl Into<Cause>) -> Self {
+        Self { source: Some(cause.into().into()), ..self }
+    }
+
+    /// For values or bytes that a library refused.
+    pub(crate) fn rejected(cause: impl Into<Cause> + Display) -> Self {
+        Self::invalid(cause.to_string()).caused_by(cause)
+    }
+
+    /// For a library's failure that only a bug can cause.
+    pub(crate) fn unexpected(cause: impl Into<Cause> + Display) -> Self {
+        Self::internal(cause.to_string()).caused_by(cause)
     }
 
     pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
@@ -87,34 +99,24 @@ impl Error {
         written: &str,
         names: impl Iterator<Item = &'a str>,
     ) -> Self {
-        let written = written.to_lowercase();
-        let slips = |name: &&str| strsim::osa_distance(&name.to_lowercase(), &written);
-        match names.min_by_key(slips).filter(|name| slips(name) <= (written.len() + 1) / 4) {
-            Some(name) => self.with_remedy(format!("did you mean {name}?")),
-            None => self,
-        }
+        Self { remedy: did_you_mean(written, names).or(self.remedy), ..self }
     }
 
     /// With the place that DataFusion's SQL planner gives.
-    pub(crate) fn of_planning(error: &DataFusionError) -> Self {
-        let Fault { kind, message } = veilql_exec::fault_of(error);
-        let plain = message.replace("datafusion.public.", "");
-        let own = Self::of_fault(Fault { kind, message: plain });
-        let Some(diagnostic) = error.diagnostic() else { return own };
-        let subject = match diagnostic.message.split_once(" '") {
-            _ if !diagnostic.message.contains("' not found") => Subject::Other,
-            Some(("table", _)) => Subject::UnknownTable,
-            _ => Subject::UnknownColumn,
-        };
-        let start = diagnostic.span.map(|span| span.start).filter(|start| start.line > 0);
+    pub(crate) fn of_planning(error: DataFusionError) -> Self {
+        let Fault { kind, message } = veilql_exec::fault_of(&error);
+        let (diagnostic, subject) = (error.diagnostic(), error_text::subject(&error));
+        let start = diagnostic.and_then(|it| it.span).map(|span| span.start);
+        let position = start.filter(|it| it.line > 0).map(|it| Position::At(it.line, it.column));
         Self {
-            place: start.map(|start| Place { line: start.line, column: start.column, subject }),
-            remedy: diagnostic.helps.first().map(|help| help.message.clone()),
-            ..own
+            place: position.map(|position| Place { position, subject }),
+            remedy: diagnostic.and_then(|it| it.helps.first()).map(|help| help.message.clone()),
+            ..Self::of_fault(kind, error_text::without_catalog(&message))
         }
+        .caused_by(error)
     }
 
-    fn of_fault(Fault { kind, message }: Fault) -> Self {
+    fn of_fault(kind: FaultKind, message: String) -> Self {
         let kind = match kind {
             FaultKind::Integrity => ErrorKind::Integrity,
             FaultKind::Unavailable => ErrorKind::Unavailable,
@@ -125,20 +127,14 @@ impl Error {
         Self::new(kind, message)
     }
 
-    /// The parser has the place only in its text, and none for the end of the statement.
     fn of_syntax(text: &str) -> Self {
-        let located = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
-            Some((message, line.parse().ok()?, column.parse().ok()?))
-        });
-        let place =
-            located.map(|(_, line, column)| Place { line, column, subject: Subject::Syntax });
-        let message = located.map_or(text, |located| located.0);
+        let (message, position) = error_text::syntax(text);
+        let place = position.map(|position| Place { position, subject: Subject::Syntax });
         Self { place, ..Self::invalid(format!("syntax error: {message}")) }
     }
 
-    pub(crate) fn invalid(message: impl ToString) -> Self {
-        Self::new(ErrorKind::Invalid, message)
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message.into())
     }
 
     pub(crate) fn no_table(name: &str) -> Self {
@@ -153,25 +149,48 @@ impl Error {
         Self::invalid(format!("table {table} has no column {name}"))
     }
 
-    pub(crate) fn integrity(message: impl ToString) -> Self {
-        Self::new(ErrorKind::Integrity, message)
+    pub(crate) fn integrity(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Integrity, message.into())
     }
 
-    pub(crate) fn conflict(why: impl std::fmt::Display) -> Self {
+    pub(crate) fn conflict(why: impl Display) -> Self {
         Self::new(ErrorKind::Conflict, format!("{why}: try again"))
     }
 
-    pub(crate) fn internal(message: impl ToString) -> Self {
-        Self::new(ErrorKind::Internal, message)
+    pub(crate) fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message.into())
     }
 
-    pub(crate) fn file(path: &Path, error: impl std::fmt::Display) -> Self {
-        Self::new(ErrorKind::Unavailable, format!("{}: {error}", path.display()))
+    pub(crate) fn file(path: &Path, cause: impl Into<Cause> + Display) -> Self {
+        Self { kind: ErrorKind::Unavailable, ..Self::rejected(cause).within(path.display()) }
     }
 
     /// Puts `context` before the message. A place may be in another text, and is dropped.
-    pub(crate) fn within(self, context: impl std::fmt::Display) -> Self {
-        Self { remedy: self.remedy, ..Self::new(self.kind, format!("{context}: {}", self.message)) }
+    pub(crate) fn within(self, context: impl Display) -> Self {
+        let message = format!("{context}: {}", self.message);
+        Self { remedy: self.remedy, source: self.source, ..Self::new(self.kind, message) }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        match self.place.map(|place| place.position) {
+            Some(Position::At(line, column)) => write!(f, " (line {line}, column {column})"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl From<veilql_files::Error> for Error {
+    fn from(veilql_files::Error { kind, message, remedy, source }: veilql_files::Error) -> Self {
+        Self { remedy, source: source.map(Arc::from), ..Self::of_fault(kind, message) }
     }
 }
 
@@ -182,25 +201,31 @@ pub(crate) trait OrError<T> {
 
 impl<T> OrError<T> for Result<T, Fault> {
     fn or_error(self) -> Result<T> {
-        self.map_err(Error::of_fault)
+        self.map_err(|fault| Error::of_fault(fault.kind, fault.message))
     }
 }
 
 impl<T> OrError<T> for Result<T, DataFusionError> {
     fn or_error(self) -> Result<T> {
-        self.map_err(|error| veilql_exec::fault_of(&error)).or_error()
+        self.map_err(|error| {
+            let Fault { kind, message } = veilql_exec::fault_of(&error);
+            Error::of_fault(kind, message).caused_by(error)
+        })
     }
 }
 
 impl<T> OrError<T> for Result<T, ParserError> {
     fn or_error(self) -> Result<T> {
-        self.map_err(|error| match error {
-            ParserError::RecursionLimitExceeded => {
-                Error::invalid("the statement exceeds the limit on nested brackets and subqueries")
-            }
-            ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
-                Error::of_syntax(&text)
-            }
+        self.map_err(|error| {
+            let own = match &error {
+                ParserError::RecursionLimitExceeded => Error::invalid(
+                    "the statement exceeds the limit on nested brackets and subqueries",
+                ),
+                ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
+                    Error::of_syntax(text)
+                }
+            };
+            own.caused_by(error)
         })
     }
 }

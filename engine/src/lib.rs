@@ -26,47 +26,54 @@
 
 #![forbid(unsafe_code)]
 
-mod catalog;
-mod client;
-mod cluster;
-#[doc(hidden)]
-pub mod command;
-mod database;
-mod definition;
-mod error;
-mod export;
-mod input;
-mod leakage;
-mod load;
-mod location;
-mod options;
-mod output;
-mod policy;
-mod query;
-mod runtime;
-#[doc(hidden)]
-pub mod service;
-mod split_reader;
+// In the order of a statement's way. Each module uses only those after it, as a test checks.
+mod api;
+
+mod advice;
+
+mod session;
+
 mod sql;
-mod stage;
+
 mod upkeep;
-mod verifier;
-mod write;
+
+mod transaction;
+
+mod leakage;
+
+mod access;
+
+mod engine;
+
+mod backend;
+
+mod storage;
+
+mod output;
+
+mod options;
+
+mod keyring;
+
+mod runtime;
+
+mod error;
 
 /// The version of Arrow that results and loads use.
 pub use arrow;
 
-pub use client::{KeySlot, SlotKind};
-pub use database::Database;
+pub use api::Database;
+#[doc(hidden)]
+pub use api::{command, service};
 pub use error::{Error, ErrorKind, Result};
-pub use input::RejectLimit;
-pub use load::{LoadMode, LoadOptions};
+pub use keyring::{KeySlot, SlotKind};
 pub use options::{Options, Placement};
 pub use output::{Attestation, ClusterWork, ExecutorWork, Integrity, Output, Receipt};
-pub use sql::statements;
+pub use sql::{LoadMode, LoadOptions, statements};
 pub use upkeep::{
     Audit, Backup, Commit, Compacted, Restored, Rotated, Rotation, VacuumOptions, Vacuumed,
 };
+pub use veilql_files::read::RejectLimit;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -1,3 +1,5 @@
+//! How to open a database, and the files and environment variables that stand in for each choice.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,8 +9,7 @@ use veilql_protocol::cluster::Cluster;
 use veilql_protocol::host::Host;
 use zeroize::Zeroizing;
 
-use crate::client::Credential;
-use crate::service::Limits;
+use crate::keyring::Credential;
 use crate::{Error, ErrorKind, Result};
 
 /// Where the trusted stage runs. VeilQL never falls back from one to another.
@@ -23,6 +24,16 @@ pub enum Placement {
     Sgx,
     /// In the enclave image, under an emulator that **protects nothing**: for development and tests.
     Emulated,
+}
+
+/// Bounds on each statement.
+#[derive(Clone, Copy, Debug)]
+pub struct StatementLimits {
+    /// The most that `veilql.memory_limit` may be. Host operators in this process share as much.
+    pub memory_bytes: usize,
+    pub result_bytes: usize,
+    /// Of nested expressions, and also the number of tables and SELECTs.
+    pub depth: usize,
 }
 
 type HostWrapper = dyn Fn(Arc<dyn Host>) -> Arc<dyn Host> + Send + Sync;
@@ -47,7 +58,7 @@ pub struct Options {
     pub(crate) danger_plain_token: bool,
     pub(crate) policy: Option<String>,
     pub(crate) confirm: Option<Arc<Confirm>>,
-    pub(crate) limits: Option<Limits>,
+    pub(crate) limits: Option<StatementLimits>,
     pub(crate) split_rows: Option<usize>,
     pub(crate) placement: Placement,
     pub(crate) host_wrapper: Option<Arc<HostWrapper>>,
@@ -152,25 +163,11 @@ impl Options {
         self
     }
 
-    /// Lets the project's tests play the cluster. Not part of the API.
-    #[doc(hidden)]
-    pub fn own_cluster(mut self, cluster: Arc<dyn Cluster>) -> Self {
-        self.cluster = Some(Arc::new(move || Ok(cluster.clone())));
-        self
-    }
-
     /// A JSON file of the enclaves and platforms to accept under [`Placement::Sgx`]. By default,
     /// `VEILQL_SGX_POLICY`, or else this client's own image, on a patched platform that
     /// [`Database::accept_platform`](crate::Database::accept_platform) was given.
     pub fn sgx_policy(mut self, path: impl Into<PathBuf>) -> Self {
         self.sgx_policy = Some(path.into());
-        self
-    }
-
-    /// Lets the project's tests trust a root certificate other than Intel's. Not part of the API.
-    #[doc(hidden)]
-    pub fn danger_sgx_root(mut self, certificate: Vec<u8>) -> Self {
-        self.sgx_root = Some(certificate);
         self
     }
 
@@ -194,25 +191,8 @@ impl Options {
 
     /// For the gateway. Not part of the API.
     #[doc(hidden)]
-    pub fn limits(mut self, limits: Limits) -> Self {
+    pub fn limits(mut self, limits: StatementLimits) -> Self {
         self.limits = Some(limits);
-        self
-    }
-
-    /// Lets the project's tests have many splits with few rows. Not part of the API.
-    #[doc(hidden)]
-    pub fn split_rows(mut self, rows: usize) -> Self {
-        self.split_rows = Some(rows.max(1));
-        self
-    }
-
-    /// Lets the project's tests watch and play the host. Not part of the API.
-    #[doc(hidden)]
-    pub fn wrap_host(
-        mut self,
-        wrap: impl Fn(Arc<dyn Host>) -> Arc<dyn Host> + Send + Sync + 'static,
-    ) -> Self {
-        self.host_wrapper = Some(Arc::new(wrap));
         self
     }
 
@@ -226,8 +206,7 @@ impl Options {
         )
     }
 
-    /// The file of pins that these options select. Not part of the API.
-    #[doc(hidden)]
+    /// The file of pins that these options select.
     pub fn state_path(&self) -> Result<PathBuf> {
         client_file(
             self.state.as_deref(),
@@ -237,8 +216,7 @@ impl Options {
         )
     }
 
-    /// The enclave image that these options select. It exists. Not part of the API.
-    #[doc(hidden)]
+    /// The enclave image that these options select. It exists.
     pub fn enclave_image_path(&self) -> Result<PathBuf> {
         if let Some(path) = self.image.clone().or_else(|| variable("VEILQL_ENCLAVE_IMAGE")) {
             std::fs::metadata(&path).map_err(|error| {
@@ -287,6 +265,37 @@ impl Options {
         };
         (self.credential.clone().or_else(|| command().map(Credential::Command)))
             .unwrap_or_else(|| Credential::Passphrase(Arc::new(passphrase)))
+    }
+}
+
+/// For the project's own tests. No release has these.
+#[cfg(feature = "test-hooks")]
+impl Options {
+    /// Lets a test play the cluster.
+    pub fn own_cluster(mut self, cluster: Arc<dyn Cluster>) -> Self {
+        self.cluster = Some(Arc::new(move || Ok(cluster.clone())));
+        self
+    }
+
+    /// Lets a test trust a root certificate other than Intel's.
+    pub fn danger_sgx_root(mut self, certificate: Vec<u8>) -> Self {
+        self.sgx_root = Some(certificate);
+        self
+    }
+
+    /// Lets a test have many splits with few rows.
+    pub fn split_rows(mut self, rows: usize) -> Self {
+        self.split_rows = Some(rows.max(1));
+        self
+    }
+
+    /// Lets a test watch and play the host.
+    pub fn wrap_host(
+        mut self,
+        wrap: impl Fn(Arc<dyn Host>) -> Arc<dyn Host> + Send + Sync + 'static,
+    ) -> Self {
+        self.host_wrapper = Some(Arc::new(wrap));
+        self
     }
 }
 

@@ -1,7 +1,9 @@
+//! What a statement gives: its rows, and the receipt that says how they came about.
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde::Serialize;
-use veilql_protocol::stage::{Account, Fate};
+use veilql_protocol::stage::{Account, SplitOutcome};
 
 use crate::Placement;
 
@@ -88,13 +90,14 @@ impl Receipt {
 
     /// With the counts of a verified job.
     pub(crate) fn counting(self, account: &Account) -> Self {
-        let splits = |fate| account.splits.iter().filter(|split| split.fate == fate).count() as u64;
+        let splits =
+            |outcome| account.splits.iter().filter(|split| split.outcome == outcome).count() as u64;
         Self {
             rows_to_trusted_stage: account.rows_in,
             bytes_spilled: account.bytes_spilled,
-            splits_read: splits(Fate::Read),
-            splits_pruned: splits(Fate::Pruned),
-            splits_abandoned: splits(Fate::Abandoned),
+            splits_read: splits(SplitOutcome::Read),
+            splits_pruned: splits(SplitOutcome::Pruned),
+            splits_abandoned: splits(SplitOutcome::Abandoned),
             ..self
         }
     }

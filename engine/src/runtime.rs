@@ -36,7 +36,7 @@ pub(crate) fn run<T: Send + 'static>(
             let _entered = runtime.enter();
             SpawnedTask::spawn(work)
         };
-        task.join().await.map_err(Error::internal)?
+        task.join().await.map_err(Error::unexpected)?
     })
 }
 
@@ -45,5 +45,5 @@ pub(crate) fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
     let task = SpawnedTask::spawn_blocking(work);
-    async { task.join().await.map_err(Error::internal)? }
+    async { task.join().await.map_err(Error::unexpected)? }
 }

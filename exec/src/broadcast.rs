@@ -4,16 +4,12 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, Result};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
 
-use veilql_dialect::EachNode;
-
 type Plan = Arc<dyn ExecutionPlan>;
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 /// A join whose partitions all use the whole of its left side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,19 +33,6 @@ impl SharedLeft {
         let is_copied = matches!(kind, Inner | Right | RightSemi | RightAnti | RightMark);
         Some(if is_copied { Self::Copied } else { Self::Marked })
     }
-}
-
-/// DataFusion's `rules`, with `rewrite` applied once joins have their modes and before the plan has
-/// its exchanges.
-pub fn after_join_selection(
-    rules: &[Rule],
-    rewrite: fn(Plan) -> Result<Transformed<Plan>>,
-) -> Vec<Rule> {
-    let with_follower = |rule: &Rule| {
-        let follows = rule.name() == "join_selection";
-        [Some(rule.clone()), follows.then(|| Arc::new(EachNode("PartitionJoins", rewrite)) as _)]
-    };
-    rules.iter().flat_map(with_follower).flatten().collect()
 }
 
 /// Partitions a hash join by its keys, unless its left side can be copied and `is_small`.

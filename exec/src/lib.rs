@@ -3,8 +3,9 @@
 #![forbid(unsafe_code)]
 
 pub mod broadcast;
+pub mod error_text;
 mod matches;
-mod ore_test;
+mod ore_comparison;
 pub mod plan;
 pub mod scan;
 
@@ -14,8 +15,8 @@ use datafusion::prelude::SessionConfig;
 use veilql_protocol::{Fault, FaultKind};
 
 pub use matches::{MATCHES, matches};
-pub use ore_test::OreTest;
-pub use veilql_dialect::ForgetExec;
+pub use ore_comparison::OreComparison;
+pub use veilql_dialect::{ForgetExec, physical_rules};
 
 /// The settings that the client plans with and both sides run with.
 pub fn session_config(partitions: u32) -> SessionConfig {
@@ -39,7 +40,7 @@ pub fn register_functions(state: &mut SessionState) -> Result<()> {
 }
 
 fn register_search_functions(state: &mut SessionState) -> Result<()> {
-    [matches(), ore_test::function()]
+    [matches(), ore_comparison::function()]
         .into_iter()
         .try_for_each(|it| state.register_udf(it).map(drop))
 }

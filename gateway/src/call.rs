@@ -40,7 +40,7 @@ impl<'a> Call<'a> {
         let found = found.map(|id| gateway.connections.find(id, admitted.caller)).transpose()?;
         let (connection, session) = found.unzip();
         let session = session.flatten().unwrap_or_else(|| {
-            Session::new(&gateway.database, admitted.role.clone(), gateway.log.clone())
+            veilql::service::session(&gateway.database, admitted.role.clone(), gateway.log.clone())
         });
         let (peer, start) = (request.remote_addr(), Instant::now());
         Ok(Self {

@@ -28,7 +28,7 @@ use connections::Connections;
 use results::Results;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct GatewayLimits {
     /// Of one message, and of all of a statement's parameters.
     pub message_bytes: usize,
     /// How many statements run at once, and how many ingests. The others wait their turn.
@@ -41,7 +41,7 @@ pub struct Gateway {
     database: Database,
     callers: Callers,
     log: Arc<AuditLog>,
-    limits: Limits,
+    limits: GatewayLimits,
     turns: Semaphore,
     /// Apart, since an ingest waits on its client, which may wait on a statement.
     ingests: Semaphore,
@@ -51,7 +51,7 @@ pub struct Gateway {
 
 impl Gateway {
     /// Its listener must have [`Callers::tokens`].
-    pub fn new(database: Database, callers: Callers, log: AuditLog, limits: Limits) -> Self {
+    pub fn new(database: Database, callers: Callers, log: AuditLog, limits: GatewayLimits) -> Self {
         Self {
             database,
             callers,

@@ -1,3 +1,5 @@
+//! The operator that turns tokens into small integers, on which DataFusion is faster.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ use datafusion::physical_plan::{
 use futures::StreamExt;
 
 use crate::code_book::{CODE_TYPE, CodeBook, NewTokens, codes_of_rows};
-use crate::split_filter::SplitFilter;
+use crate::token_file::SplitFilter;
 
 /// Codes each column that has a book, and passes the others on. Above a filter, it also carries
 /// the guess at how many rows are left.

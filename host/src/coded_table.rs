@@ -19,7 +19,7 @@ use datafusion::physical_plan::filter::FilterExecBuilder;
 
 use crate::code_book::{CodeBook, Ranks};
 use crate::code_exec::{CodeExec, CodedColumn, coded_field};
-use crate::split_filter::SplitFilter;
+use crate::token_file::SplitFilter;
 use crate::token_file::dictionary_type;
 use crate::token_scan::TokenTable;
 

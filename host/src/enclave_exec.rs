@@ -1,3 +1,5 @@
+//! The top of the host's plan, where its rows cross to the trusted stage.
+
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 

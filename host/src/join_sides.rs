@@ -7,28 +7,17 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use veilql_dialect::EachNode;
 
 use crate::selectivity::estimated_rows;
 
 type Plan = Arc<dyn ExecutionPlan>;
-type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
 /// As many as DataFusion will gather in one hash table for all partitions.
 const SMALL_ROWS: usize = 128 << 10;
 
-pub(crate) fn added_to(rules: &[Rule]) -> Vec<Rule> {
-    let mut rules = rules.to_vec();
-    if let Some(selection) = rules.iter().position(|rule| rule.name() == "join_selection") {
-        rules.insert(selection + 1, Arc::new(EachNode("JoinSides", build_on_less_reading)));
-    }
-    rules
-}
-
-fn build_on_less_reading(node: Plan) -> Result<Transformed<Plan>> {
+pub(crate) fn build_on_less_reading(node: Plan) -> Result<Transformed<Plan>> {
     let should_swap = |join: &&HashJoinExec| {
         join.join_type().supports_swap()
             && !join.null_aware

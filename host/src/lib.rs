@@ -16,7 +16,6 @@ mod port;
 mod selectivity;
 mod session;
 mod spill;
-mod split_filter;
 mod store;
 mod token_file;
 mod token_scan;
@@ -34,12 +33,12 @@ use veilql_exec::{fault_of, plan, raise, session_config};
 use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::host::{Executed, Host, HostPlan, Listed, TokenSplit};
-use veilql_protocol::name::{ObjectName, Shelf};
+use veilql_protocol::name::{ObjectName, Prefix};
 use veilql_protocol::stage::{HostPort, TrustedStage};
 
 pub use enclave_exec::EnclaveExec;
 pub use selectivity::estimated_rows;
-pub use session::Limits;
+pub use session::PlanLimits;
 pub use spill::SpillFiles;
 pub use store::Store;
 use token_scan::{TokenTable, TokenTables};
@@ -47,7 +46,7 @@ use token_scan::{TokenTable, TokenTables};
 /// A host in this process: the client's own, or a server's.
 pub struct LocalHost {
     store: Store,
-    limits: Option<Limits>,
+    limits: Option<PlanLimits>,
     template: SessionState,
 }
 
@@ -59,7 +58,7 @@ pub async fn explain(plan: HostPlan, stage: Arc<dyn TrustedStage>) -> Result<Str
 }
 
 impl LocalHost {
-    pub fn new(store: Store, limits: Option<Limits>) -> Result<Self, Fault> {
+    pub fn new(store: Store, limits: Option<PlanLimits>) -> Result<Self, Fault> {
         let template = session::template(limits).map_err(Fault::internal)?;
         Ok(Self { store, limits, template })
     }
@@ -113,8 +112,8 @@ impl Host for LocalHost {
         self.store.newest(least).await
     }
 
-    async fn list(&self, shelf: Shelf) -> Result<Vec<Listed>, Fault> {
-        self.store.list(shelf, None).await
+    async fn list(&self, prefix: Prefix) -> Result<Vec<Listed>, Fault> {
+        self.store.list(prefix, None).await
     }
 
     async fn get(&self, name: ObjectName) -> Result<Option<Bytes>, Fault> {

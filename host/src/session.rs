@@ -14,7 +14,7 @@ use crate::join_sides;
 
 /// What a server allows its clients.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct PlanLimits {
     /// For the operators of all queries together.
     pub memory_bytes: usize,
     /// Levels of nesting in a serialised plan. An operator or an expression takes two.
@@ -25,7 +25,7 @@ pub struct Limits {
 
 /// A session that can reach no file. Its operators do not spill: a query that finds no memory is
 /// run again by its client, wholly in the trusted stage.
-pub(crate) fn template(limits: Option<Limits>) -> Result<SessionState> {
+pub(crate) fn template(limits: Option<PlanLimits>) -> Result<SessionState> {
     let disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
     let mut runtime = RuntimeEnvBuilder::new().with_disk_manager_builder(disk);
     if let Some(limits) = limits {
@@ -34,7 +34,7 @@ pub(crate) fn template(limits: Option<Limits>) -> Result<SessionState> {
     let runtime = runtime.build_arc()?;
     runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
     let template = session_template();
-    let rules = join_sides::added_to(template.physical_optimizers());
+    let rules = veilql_exec::physical_rules(join_sides::build_on_less_reading);
     let builder = SessionStateBuilder::new_from_existing(template);
     Ok(builder.with_runtime_env(runtime).with_physical_optimizer_rules(rules).build())
 }

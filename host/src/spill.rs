@@ -1,3 +1,5 @@
+//! Temporary files for the trusted stage's sealed spills.
+
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::File;

@@ -16,8 +16,8 @@ use veilql_exec::scan::{ScanSplit, first_row, scan, with_references};
 use veilql_protocol::host::{REFERENCE_COLUMN, TokenSplit, stored_name};
 
 use crate::selectivity::selectivity;
-use crate::split_filter::SplitFilter;
 use crate::store::Store;
+use crate::token_file::SplitFilter;
 use crate::token_file::TokenFile;
 
 #[derive(Debug)]

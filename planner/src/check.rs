@@ -7,11 +7,11 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DataFusionError, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableScan};
 use veilql_exec::plan::provider_of;
-use veilql_exec::{OreTest, raise};
+use veilql_exec::{OreComparison, raise};
 use veilql_protocol::manifest::Protection;
 use veilql_protocol::{Fault, Id};
 
-use crate::expression::Constants;
+use crate::constant::Constants;
 use crate::lineage::Exposure;
 use crate::subtree::{HostInput, TokenTable};
 use crate::table::projection;
@@ -165,7 +165,7 @@ impl Checker<'_> {
                 Truth
             }
             (_, Some(ore @ Ore(_)))
-                if OreTest::of(expression).is_some()
+                if OreComparison::of(expression).is_some()
                     && operands[1] == Opaque
                     && operands[3..].iter().all(|constant| *constant == ore) =>
             {
@@ -238,9 +238,14 @@ mod tests {
         assert!(checker.expression(&matched.clone().or(upper(col("c3")).eq(lit("A")))).is_ok());
         let ordered = |column, constant| {
             let (ciphertexts, references) = (&col(column), &col("row"));
-            OreTest { ciphertexts, references, operator: Operator::Lt, constants: &[constant] }
-                .call()
-                .unwrap()
+            OreComparison {
+                ciphertexts,
+                references,
+                operator: Operator::Lt,
+                constants: &[constant],
+            }
+            .call()
+            .unwrap()
         };
         assert!(checker.expression(&ordered("c4", lit(token.clone()))).is_ok());
         for leaking in [

@@ -1,10 +1,13 @@
 //! Sets a query's constant against a stored column, whose type may be another.
 
+use std::collections::HashSet;
+
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{Cast, TryCast};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use veilql_cryptoboxes::canonical::{Position, locate};
 use veilql_dialect::types::widens;
+use veilql_protocol::Id;
 use veilql_protocol::manifest::Encoding;
 
 /// `None` for NULL, and for the floats on which DataFusion's operators disagree.
@@ -32,3 +35,7 @@ pub(crate) fn uncast<'a>(expression: &'a Expr, schema: &DFSchema) -> &'a Expr {
         _ => expression,
     }
 }
+
+/// Each token made for a constant, with the key that it was made under. Short OPE tokens can be
+/// the same under two keys.
+pub(crate) type Constants = HashSet<(ScalarValue, Id)>;

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use veilql_dialect::as_syntax;
-use veilql_exec::OreTest;
+use veilql_exec::OreComparison;
 use veilql_exec::plan::provider_of;
 
 use crate::StoredTable;
@@ -88,7 +88,7 @@ impl Printer<'_> {
         let label = match &part {
             Expr::Column(column) => self.labels.get(column).cloned(),
             Expr::Literal(ScalarValue::BinaryView(Some(_)), _) => Some("<token>".into()),
-            _ => OreTest::of(&part).map(|test| match test.constants.len() {
+            _ => OreComparison::of(&part).map(|test| match test.constants.len() {
                 1 => format!("{} {} <token>", test.ciphertexts, test.operator),
                 count => format!("{} IN (<{count} tokens>)", test.ciphertexts),
             }),

@@ -2,8 +2,6 @@
 //!
 //! Every function here returns `None` for what it does not know, which leaves it trusted.
 
-use std::collections::HashSet;
-
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{Cast, InList, TryCast};
@@ -11,17 +9,12 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use veilql_cryptoboxes::Reveals;
 use veilql_cryptoboxes::canonical::Position;
 use veilql_dialect::walk::has;
-use veilql_exec::OreTest;
-use veilql_protocol::Id;
+use veilql_exec::OreComparison;
 use veilql_protocol::manifest::Encoding;
 
-use crate::constant::{position, uncast};
+use crate::constant::{Constants, position, uncast};
 use crate::ore::OreColumn;
 use crate::subtree::{CipherColumn, Token, Tracked};
-
-/// Each token made for a constant, with the key that it was made under. Short OPE tokens can be
-/// the same under two keys.
-pub(crate) type Constants = HashSet<(ScalarValue, Id)>;
 
 /// An expression that waits for the trusted stage may grow to this many nodes.
 const MAX_DEFERRED_NODES: usize = 500;
@@ -277,7 +270,7 @@ fn substitute(expression: &Expr, replacement: impl Fn(&Expr) -> Option<Expr>) ->
 pub(crate) fn can_fail(expression: &Expr) -> bool {
     let fails = |part: &Expr| match part {
         Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
-        Expr::ScalarFunction(_) => OreTest::of(part).is_none(),
+        Expr::ScalarFunction(_) => OreComparison::of(part).is_none(),
         _ => matches!(part, Expr::Cast(_)),
     };
     has(expression, fails)

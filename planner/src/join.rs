@@ -6,7 +6,8 @@ use datafusion::common::{JoinConstraint, JoinType, Result};
 use datafusion::logical_expr::{Join, LogicalPlan};
 use veilql_cryptoboxes::Reveals;
 
-use crate::expression::{Constants, Translator, keeps_null};
+use crate::constant::Constants;
+use crate::expression::{Translator, keeps_null};
 use crate::place::Placer;
 use crate::subtree::{Subtree, Token, Work};
 

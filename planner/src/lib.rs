@@ -16,7 +16,6 @@
 mod aggregate;
 mod assemble;
 mod check;
-mod choices;
 mod constant;
 mod explain;
 mod expression;

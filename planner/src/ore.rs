@@ -7,12 +7,11 @@ use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator, lit};
 use veilql_cryptoboxes::canonical::Position;
 use veilql_cryptoboxes::{FrameAddress, Keys, Ore};
-use veilql_exec::OreTest;
+use veilql_exec::OreComparison;
 use veilql_protocol::manifest::{self, Encoding, Split, Table};
 use veilql_protocol::{Fault, Id};
 
-use crate::constant::position;
-use crate::expression::Constants;
+use crate::constant::{Constants, position};
 
 /// Each constant costs a comparison with every row, and shows the host more of their order.
 const MAX_LISTED: usize = 64;
@@ -87,7 +86,7 @@ impl OreColumn {
             made.insert((constant.clone(), self.key));
             lit(constant)
         };
-        OreTest {
+        OreComparison {
             ciphertexts: &self.ciphertexts.clone().into(),
             references: &self.references.clone().into(),
             operator,

@@ -18,7 +18,8 @@ use veilql_protocol::host::{REFERENCE_COLUMN, scanned_name};
 use veilql_protocol::layout::stored_column_name;
 use veilql_protocol::manifest::{Column as StoredColumn, Protection, Table};
 
-use crate::expression::{Constants, Translator, can_fail};
+use crate::constant::Constants;
+use crate::expression::{Translator, can_fail};
 use crate::lineage::Exposure;
 use crate::ore::{self, OreColumn};
 use crate::subtree::{CipherColumn, Slot, Subtree, Token, TokenTable, Tracked, Work};
@@ -28,7 +29,7 @@ use crate::{Allowed, HostShare, StoredTable};
 /// not keep the splits open, and would open each again and again.
 const MAX_SORTED_ROWS: u64 = 4 << 20;
 
-pub(crate) enum Placement {
+pub(crate) enum Side {
     Host(Subtree),
     Trusted(LogicalPlan),
 }
@@ -69,11 +70,11 @@ impl<'a> Placer<'a> {
         self.finish(placement, plan)
     }
 
-    fn place(&mut self, plan: &LogicalPlan) -> Result<Placement> {
+    fn place(&mut self, plan: &LogicalPlan) -> Result<Side> {
         if let LogicalPlan::RecursiveQuery(query) = plan {
             // The recursive term runs many times, and the host's rows can be read once.
             let static_term = Arc::new(self.trusted(&query.static_term)?);
-            return Ok(Placement::Trusted(LogicalPlan::RecursiveQuery(RecursiveQuery {
+            return Ok(Side::Trusted(LogicalPlan::RecursiveQuery(RecursiveQuery {
                 static_term,
                 ..query.clone()
             })));
@@ -81,20 +82,18 @@ impl<'a> Placer<'a> {
         let inputs =
             plan.inputs().into_iter().map(|input| self.place(input)).collect::<Result<Vec<_>>>()?;
         let hosted = match (plan, inputs.as_slice()) {
-            (LogicalPlan::TableScan(scan), []) => self.scan(scan)?.map(Placement::Host),
-            (LogicalPlan::SubqueryAlias(_), [Placement::Host(input)]) => {
-                Some(Placement::Host(input.clone()))
-            }
-            (LogicalPlan::Projection(projection), [Placement::Host(input)]) => {
+            (LogicalPlan::TableScan(scan), []) => self.scan(scan)?.map(Side::Host),
+            (LogicalPlan::SubqueryAlias(_), [Side::Host(input)]) => Some(Side::Host(input.clone())),
+            (LogicalPlan::Projection(projection), [Side::Host(input)]) => {
                 let mut translator = self.translator(projection.input.schema(), input);
                 let columns = projection
                     .expr
                     .iter()
                     .map(|expression| translator.track(expression))
                     .collect::<Option<_>>();
-                columns.map(|columns| Placement::Host(Subtree { columns, ..input.clone() }))
+                columns.map(|columns| Side::Host(Subtree { columns, ..input.clone() }))
             }
-            (LogicalPlan::Filter(filter), [Placement::Host(input)]) => {
+            (LogicalPlan::Filter(filter), [Side::Host(input)]) => {
                 let (hosted, rest) =
                     self.split(&filter.predicate, filter.input.schema(), &input.columns);
                 match hosted {
@@ -112,14 +111,14 @@ impl<'a> Placer<'a> {
                     None => None,
                 }
             }
-            (LogicalPlan::Join(join), [Placement::Host(left), Placement::Host(right)]) => {
-                self.join(join, left, right)?.map(Placement::Host)
+            (LogicalPlan::Join(join), [Side::Host(left), Side::Host(right)]) => {
+                self.join(join, left, right)?.map(Side::Host)
             }
-            (LogicalPlan::Aggregate(aggregate), [Placement::Host(input)]) => {
-                self.aggregate(aggregate, input)?.map(Placement::Host)
+            (LogicalPlan::Aggregate(aggregate), [Side::Host(input)]) => {
+                self.aggregate(aggregate, input)?.map(Side::Host)
             }
-            (LogicalPlan::Sort(sort), [Placement::Host(input)]) => {
-                self.sort(sort, input)?.map(Placement::Trusted)
+            (LogicalPlan::Sort(sort), [Side::Host(input)]) => {
+                self.sort(sort, input)?.map(Side::Trusted)
             }
             _ => None,
         };
@@ -130,7 +129,7 @@ impl<'a> Placer<'a> {
         let mut inputs = inputs.into_iter();
         let rebuilt = plan.clone().map_children(|original| match inputs.next() {
             // A trusted join can skip parts of a sealed scan, and nothing of what the host sends.
-            Some(Placement::Host(subtree))
+            Some(Side::Host(subtree))
                 if subtree.work == Work::Pairs && matches!(plan, LogicalPlan::Join(_)) =>
             {
                 Ok(Transformed::no(original))
@@ -138,7 +137,7 @@ impl<'a> Placer<'a> {
             Some(placement) => self.finish(placement, &original).map(Transformed::yes),
             None => Ok(Transformed::no(original)),
         })?;
-        self.place_subqueries(rebuilt.data).map(Placement::Trusted)
+        self.place_subqueries(rebuilt.data).map(Side::Trusted)
     }
 
     /// A scalar subquery ends in the trusted stage, as its consumer does, so its value never goes
@@ -150,13 +149,13 @@ impl<'a> Placer<'a> {
         .data()
     }
 
-    fn finish(&mut self, placement: Placement, original: &LogicalPlan) -> Result<LogicalPlan> {
+    fn finish(&mut self, placement: Side, original: &LogicalPlan) -> Result<LogicalPlan> {
         match placement {
-            Placement::Trusted(plan) => Ok(plan),
-            Placement::Host(subtree) if subtree.work > Work::Nothing => {
+            Side::Trusted(plan) => Ok(plan),
+            Side::Host(subtree) if subtree.work > Work::Nothing => {
                 self.cut(subtree, original.schema(), Vec::new())
             }
-            Placement::Host(_) => Ok(original.clone()),
+            Side::Host(_) => Ok(original.clone()),
         }
     }
 
@@ -275,11 +274,11 @@ impl<'a> Placer<'a> {
         subtree: Subtree,
         rest: Option<Expr>,
         original: &LogicalPlan,
-    ) -> Result<Placement> {
-        let Some(rest) = rest else { return Ok(Placement::Host(subtree)) };
+    ) -> Result<Side> {
+        let Some(rest) = rest else { return Ok(Side::Host(subtree)) };
         let input = self.cut(subtree, original.schema(), Vec::new())?;
         self.place_subqueries(LogicalPlan::Filter(Filter::try_new(rest, Arc::new(input))?))
-            .map(Placement::Trusted)
+            .map(Side::Trusted)
     }
 
     /// The sort stays in the trusted plan too. There it costs only a check of the order, or a sort

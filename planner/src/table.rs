@@ -1,3 +1,5 @@
+//! A stored table, as DataFusion sees it while planning.
+
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, SchemaRef};

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, SortExpr, TableScan};
-use veilql_exec::OreTest;
+use veilql_exec::OreComparison;
 use veilql_exec::plan::provider_of;
 use veilql_protocol::manifest::Protection;
 
@@ -199,7 +199,7 @@ impl Finder {
                     (None, by_order) => Act::Compares { by_order },
                 }
             }
-            _ => OreTest::of(test).map_or(Act::TestsNull, |test| Act::Orders {
+            _ => OreComparison::of(test).map_or(Act::TestsNull, |test| Act::Orders {
                 constants: test.constants.len(),
                 is_range: matches!(test.operator, Lt | LtEq | Gt | GtEq),
             }),

@@ -1,3 +1,5 @@
+//! Failures, in the form in which they cross between client, host and enclave.
+
 use serde::{Deserialize, Serialize};
 
 /// A failure that can cross a boundary and keep its meaning.

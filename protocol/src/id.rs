@@ -1,3 +1,5 @@
+//! Random identifiers and hashes.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

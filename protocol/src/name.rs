@@ -30,7 +30,7 @@ pub struct Lease {
 
 /// A folder of the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Shelf {
+pub enum Prefix {
     Manifests,
     Data,
     Leases,
@@ -38,7 +38,7 @@ pub enum Shelf {
     Keys,
 }
 
-impl Shelf {
+impl Prefix {
     pub fn folder(self) -> &'static str {
         match self {
             Self::Manifests => "manifests",
@@ -51,13 +51,13 @@ impl Shelf {
 }
 
 impl ObjectName {
-    pub fn shelf(self) -> Shelf {
+    pub fn prefix(self) -> Prefix {
         match self {
-            Self::Manifest(_) => Shelf::Manifests,
-            Self::Sealed(_) | Self::Tokens(_) => Shelf::Data,
-            Self::Lease(_) => Shelf::Leases,
-            Self::Staged(_) => Shelf::Staged,
-            Self::Recovery(_) => Shelf::Keys,
+            Self::Manifest(_) => Prefix::Manifests,
+            Self::Sealed(_) | Self::Tokens(_) => Prefix::Data,
+            Self::Lease(_) => Prefix::Leases,
+            Self::Staged(_) => Prefix::Staged,
+            Self::Recovery(_) => Prefix::Keys,
         }
     }
 
@@ -91,7 +91,7 @@ impl ObjectName {
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/", self.shelf().folder())?;
+        write!(f, "{}/", self.prefix().folder())?;
         match self {
             Self::Manifest(number) => write!(f, "{number:020}"),
             Self::Sealed(split) => write!(f, "{split}.sealed"),

@@ -122,11 +122,11 @@ pub struct Account {
 pub struct SplitAccount {
     pub scan: u32,
     pub split: Id,
-    pub fate: Fate,
+    pub outcome: SplitOutcome,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum SplitOutcome {
     Read,
     /// Authenticated statistics, or an index, made reading it needless.
     Pruned,

@@ -79,7 +79,7 @@ impl Listener {
     pub async fn bind(address: SocketAddr, access: Access) -> Result<Self, Fault> {
         if !access.allows(address) {
             return Err(Fault::unavailable(format!(
-                "{address} is beyond loopback, which takes TLS, or --danger-unprotected"
+                "{address} is beyond loopback, which takes TLS, or option `danger_unprotected`"
             )));
         }
         let failed = |error| Fault::unavailable(format!("cannot listen on {address}: {error}"));

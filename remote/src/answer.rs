@@ -1,25 +1,23 @@
 //! The server's side of one call.
 
 use std::net::SocketAddr;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use serde::Serialize;
 use tokio::sync::Semaphore;
-use veilql_edp_runner::Keeper;
+use veilql_edp_runner::Supervisor;
 use veilql_protocol::encoding::to_cbor;
 use veilql_protocol::host::Host;
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Fault, FaultKind};
 
-use crate::callers_stage::CallersStage;
+use crate::callers_stage::{CallersStage, without_panic};
 use crate::wire::{Call, Down, Incoming, Outgoing, Up, out_of_turn};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct ServerLimits {
     /// Of one upload, which is an object or a plan, and of one of a query's reads.
     pub message_bytes: usize,
     /// How many queries run at once, and how many splits are moved. The others wait their turn.
@@ -29,14 +27,14 @@ pub struct Limits {
 /// What a server offers.
 pub struct Service {
     host: Arc<dyn Host>,
-    enclave: Option<Keeper>,
-    pub(crate) limits: Limits,
+    enclave: Option<Supervisor>,
+    pub(crate) limits: ServerLimits,
     queries: Semaphore,
     transfers: Semaphore,
 }
 
 impl Service {
-    pub fn new(host: Arc<dyn Host>, enclave: Option<Keeper>, limits: Limits) -> Self {
+    pub fn new(host: Arc<dyn Host>, enclave: Option<Supervisor>, limits: ServerLimits) -> Self {
         let [queries, transfers] = [limits.concurrency; 2].map(Semaphore::new);
         Self { host, enclave, limits, queries, transfers }
     }
@@ -89,17 +87,19 @@ impl Service {
     ) -> Result<Vec<Bytes>, Fault> {
         match call {
             Call::Newest { least } => one_frame(&self.host.newest(least).await?),
-            Call::List(shelf) => one_frame(&self.host.list(shelf).await?),
+            Call::List(prefix) => one_frame(&self.host.list(prefix).await?),
             Call::Get(name) => Ok(self.host.get(name).await?.into_iter().collect()),
             Call::Create(name) => {
                 let [object] = uploads(&mut incoming, outgoing).await?;
                 one_frame(&self.host.create(name, object).await?)
             }
             Call::Delete(name) => self.host.delete(name).await.map(|()| Vec::new()),
-            Call::Offer { owner, nonce } => one_frame(&self.keeper()?.offer(owner, nonce).await?.0),
+            Call::Offer { owner, nonce } => {
+                one_frame(&self.supervisor()?.offer(owner, nonce).await?.0)
+            }
             Call::RunInEnclave => {
                 let [plan, job] = uploads(&mut incoming, outgoing).await?;
-                let enclave = self.keeper()?.enclave_for(&job)?;
+                let enclave = self.supervisor()?.enclave_for(&job)?;
                 Ok(self.host.execute(plan, job, Some(enclave)).await?.frames)
             }
             Call::FeedCaller => {
@@ -110,7 +110,7 @@ impl Service {
         }
     }
 
-    fn keeper(&self) -> Result<&Keeper, Fault> {
+    fn supervisor(&self) -> Result<&Supervisor, Fault> {
         let none = || Fault::unavailable("the host was started without an enclave");
         self.enclave.as_ref().ok_or_else(none)
     }
@@ -131,14 +131,6 @@ async fn uploads<const N: usize>(
 
 fn one_frame(value: &impl Serialize) -> Result<Vec<Bytes>, Fault> {
     Ok(vec![to_cbor(value)?.into()])
-}
-
-/// The caller waits for an answer, so a panic must become one.
-pub(crate) async fn without_panic<T>(
-    work: impl Future<Output = Result<T, Fault>>,
-) -> Result<T, Fault> {
-    let caught = AssertUnwindSafe(work).catch_unwind().await;
-    caught.unwrap_or_else(|_| Err(Fault::internal("the host panicked")))
 }
 
 /// Written when the call ends, however it does. It has a fault's kind and not its text, which may

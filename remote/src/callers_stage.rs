@@ -1,16 +1,17 @@
 //! A trusted stage in the client's process, as the server sees it.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::FutureExt;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use veilql_protocol::Fault;
 use veilql_protocol::host::span;
 use veilql_protocol::stage::{HostPort, Request, TrustedStage};
 
-use crate::answer::without_panic;
 use crate::wire::{Down, Incoming, Outgoing, Up, out_of_turn, too_large};
 
 /// How many of one query's requests are worked on at once.
@@ -50,6 +51,14 @@ impl TrustedStage for CallersStage {
         }
         Ok(())
     }
+}
+
+/// The caller waits for an answer, so a panic must become one.
+pub(crate) async fn without_panic<T>(
+    work: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let caught = AssertUnwindSafe(work).catch_unwind().await;
+    caught.unwrap_or_else(|_| Err(Fault::internal("the host panicked")))
 }
 
 fn vet(request: &Request, limit: usize) -> Result<(), Fault> {

@@ -13,7 +13,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Code, Extensions, Request, Status};
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::host::{Executed, Host, Listed};
-use veilql_protocol::name::{ObjectName, Shelf};
+use veilql_protocol::name::{ObjectName, Prefix};
 use veilql_protocol::stage::{Offer, Owner, TrustedStage};
 use veilql_protocol::{Fault, FaultKind, Id, PROTOCOL_VERSION, with_causes};
 
@@ -55,7 +55,7 @@ impl RemoteHost {
         headers.insert(VERSION_HEADER, PROTOCOL_VERSION.into());
         if let Some(token) = credentials.token {
             if !(address.tls || address.is_loopback() || credentials.danger_plain_token) {
-                let why = "over grpc:// anyone on the way could read your token: use grpc+tls://, or give --danger-plain-token";
+                let why = "over grpc:// anyone on the way could read your token: use grpc+tls://, or give option `danger_plain_token`";
                 return Err(Fault::new(FaultKind::Query, why));
             }
             let mut bearer: AsciiMetadataValue = (format!("Bearer {}", token.trim()).parse())
@@ -134,8 +134,8 @@ impl Host for RemoteHost {
         only(self.call(Call::Newest { least }, &[]).await?)
     }
 
-    async fn list(&self, shelf: Shelf) -> Result<Vec<Listed>, Fault> {
-        only(self.call(Call::List(shelf), &[]).await?)
+    async fn list(&self, prefix: Prefix) -> Result<Vec<Listed>, Fault> {
+        only(self.call(Call::List(prefix), &[]).await?)
     }
 
     async fn get(&self, name: ObjectName) -> Result<Option<Bytes>, Fault> {

@@ -16,6 +16,6 @@ mod transport;
 mod wire;
 
 pub use access::{Access, Listener, TlsIdentity, Tokens};
-pub use answer::{Limits, Service};
+pub use answer::{ServerLimits, Service};
 pub use client::{Credentials, RemoteHost};
 pub use transport::{Guarded, serve};

@@ -96,7 +96,7 @@ async fn during_a_compaction() {
 async fn when_a_file_cannot_grow() {
     let template = Template::new().await;
     for (work, blocks) in
-        [(Work::Update, 0), (Work::Update, 1), (Work::Load, 8), (Work::Rotation, 1)]
+        [(Work::Update, 0), (Work::Update, 1), (Work::Load, 4), (Work::Rotation, 1)]
     {
         let copy = template.scratch.copy();
         let mut limited = Command::new("sh");

@@ -1,6 +1,4 @@
-//! Many clients at once, for a while.
-
-use std::time::{Duration, Instant};
+//! Many clients at once.
 
 use futures::future::join_all;
 
@@ -9,8 +7,9 @@ use crate::server::table_of;
 use crate::support::{GATEWAY_TOKEN, Scratch, Server};
 
 const CLIENTS: i64 = 32;
-const DURATION: Duration = Duration::from_secs(60);
-/// Each round returns this much, so results that were kept would show within a few.
+const WARM_UP_ROUNDS: i64 = 3;
+const ROUNDS: i64 = 6;
+/// Each round of each client returns this much, so results that were kept would take 192 MiB.
 const RESULT_BYTES: usize = 1 << 20;
 
 struct Member {
@@ -36,7 +35,7 @@ impl Member {
 }
 
 #[tokio::test]
-async fn a_minute_of_queries_and_loads_gives_right_answers_in_flat_memory() {
+async fn queries_and_loads_at_once_give_right_answers_in_flat_memory() {
     let scratch = Scratch::new();
     let host = Server::start(&scratch, &["--enclave", "emulated"]);
     scratch.run(&["init", &host.url]).succeeded();
@@ -51,22 +50,22 @@ async fn a_minute_of_queries_and_loads_gives_right_answers_in_flat_memory() {
     let mut members = join_all((0..CLIENTS).map(member)).await;
     let resident = || [&gateway, &host].map(|server| server.usage().resident_mib());
 
-    for _ in 0..2 {
+    for _ in 0..WARM_UP_ROUNDS {
         join_all(members.iter_mut().map(Member::round)).await;
     }
-    let (warm, start) = (resident(), Instant::now());
+    let warm = resident();
     let keep_on = async |member: &mut Member| {
-        while start.elapsed() < DURATION || member.loads < 6 {
+        for _ in 0..ROUNDS {
             member.round().await;
         }
     };
     join_all(members.iter_mut().map(keep_on)).await;
-
-    let rounds: i64 = members.iter().map(|member| member.loads - 2).sum();
     let after = resident();
-    println!("{rounds} rounds; MiB of gateway and host: {warm:?}, then {after:?}");
-    for (warm, after) in warm.into_iter().zip(after) {
-        let growth_mib = after.saturating_sub(warm).cast_signed();
-        assert!(growth_mib < 64 + rounds / 4, "{warm} MiB, then {after}, after {rounds} rounds");
-    }
+    assert!(warm.iter().zip(&after).all(|(warm, after)| *after < warm + 64), "{warm:?}, {after:?}");
+
+    // No load was lost or committed twice, and the log has each round's three reads and its load.
+    let rounds = usize::try_from(CLIENTS * (WARM_UP_ROUNDS + ROUNDS)).unwrap();
+    let history = scratch.open().await.history().await.unwrap();
+    assert_eq!(history.iter().filter(|commit| commit.rows == Some(10)).count(), rounds);
+    assert_eq!(scratch.run(&["audit", "db"]).succeeded().out.lines().count(), 4 * rounds);
 }

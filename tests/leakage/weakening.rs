@@ -132,7 +132,10 @@ async fn whole_rows_and_choices_that_the_host_could_make_need_no_consent() {
             WHEN NOT MATCHED THEN INSERT VALUES (n.id, n.dx, 0, 0, 0)";
     rows(&database, script).await;
     let upsert = LoadOptions::new().mode(LoadMode::Upsert).key("dx");
-    database.load("p", &[scratch.write("p.csv", "id,dx,pay,flag,ward\n5,gout,0,0,0\n")], &upsert).await.unwrap();
+    database
+        .load("p", &[scratch.write("p.csv", "id,dx,pay,flag,ward\n5,gout,0,0,0\n")], &upsert)
+        .await
+        .unwrap();
     assert_eq!(
         rows(&database, "SELECT id, dx FROM p ORDER BY 1").await,
         ["1|flu", "3|cold", "5|gout"]

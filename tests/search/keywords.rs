@@ -1,3 +1,5 @@
+//! KEYWORDS columns: their answers, and what the host sees of a search.
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 

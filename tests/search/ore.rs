@@ -1,3 +1,5 @@
+//! ORE columns: their answers, and what the host sees of a comparison.
+
 use std::collections::HashSet;
 
 use arrow::array::AsArray;

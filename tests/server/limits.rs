@@ -1,3 +1,5 @@
+//! A host's limits on each call.
+
 use veilql::{ErrorKind, Integrity, Placement};
 
 use super::table_of;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use veilql::{Database, Placement};
 use veilql_cluster::Resident;
-use veilql_edp_runner::{Isolation, Keeper};
+use veilql_edp_runner::{Isolation, Supervisor};
 use veilql_host::{LocalHost, Store};
 use veilql_protocol::cluster::{Admission, Cluster, Evidence, Executor, Origin, Stage};
 use veilql_protocol::host::HostPlan;
@@ -38,7 +38,7 @@ type Cheat = Box<dyn FnMut(&mut Vec<Attempt>, Vec<Attempt>) + Send>;
 
 pub struct PlayedCluster {
     host: LocalHost,
-    enclaves: [Keeper; 2],
+    enclaves: [Supervisor; 2],
     residents: Mutex<Vec<(Arc<Resident>, usize)>>,
     cheat: Mutex<Option<Cheat>>,
     runs: Mutex<Vec<Run>>,
@@ -47,7 +47,8 @@ pub struct PlayedCluster {
 impl PlayedCluster {
     /// Over the scratch folder's database, in four partitions.
     pub async fn open(scratch: &Scratch) -> (Database, Arc<Self>) {
-        let enclave = || Keeper::new(BINARY.into(), IMAGE.clone(), 1, Isolation::Emulated).unwrap();
+        let enclave =
+            || Supervisor::new(BINARY.into(), IMAGE.clone(), 1, Isolation::Emulated).unwrap();
         let cluster = Arc::new(Self {
             host: LocalHost::new(Store::folder(&scratch.store()).unwrap(), None).unwrap(),
             enclaves: [enclave(), enclave()],
@@ -71,7 +72,7 @@ impl PlayedCluster {
         std::mem::take(&mut lock(&self.runs))
     }
 
-    fn enclave(&self, executor: &Executor) -> &Keeper {
+    fn enclave(&self, executor: &Executor) -> &Supervisor {
         &self.enclaves[executor.address.parse::<usize>().unwrap()]
     }
 }

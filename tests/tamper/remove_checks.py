@@ -1,7 +1,8 @@
 """Shows that the tests have teeth: each check in checks.toml is removed, and a test must fail.
 
 A copy of the source is built once, with a switch around each check. With --list, this only confirms
-that each check is where the list says, and prints its name.
+that each check is where the list says, and prints its name. With --compile, it confirms that the
+copy compiles, in CARGO_TARGET_DIR.
 """
 
 import json
@@ -46,14 +47,19 @@ class Check:
         return changed
 
 
-def build(checks: list[Check], work: Path) -> dict[str, str]:
-    """Returns the path of each test binary."""
-    source, target = work / "source", work / "target"
+def with_switches(checks: list[Check], work: Path) -> Path:
+    """Returns the path of the copy."""
+    source = work / "source"
     shutil.rmtree(source, ignore_errors=True)
     skipped = shutil.ignore_patterns(".git", "target")
     shutil.copytree(ROOT, source, ignore=skipped, copy_function=shutil.copy)
     for check in checks:
         (source / check.file).write_text(check.apply(source))
+    return source
+
+
+def build(source: Path, target: Path) -> dict[str, str]:
+    """Returns the path of each test binary."""
     command = ["cargo", "test", "--locked", "--workspace", "--no-run", "--message-format=json"]
     environment = os.environ | {"CARGO_TARGET_DIR": str(target)}
     built = subprocess.run(
@@ -98,7 +104,12 @@ def main(arguments: list[str]) -> None:
 
     caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     cache = Path(os.environ.get("VEILQL_CACHE") or Path(caches) / "veilql")
-    binaries = build(checks, cache / "removed-checks")
+    source = with_switches(checks, cache / "removed-checks")
+    if arguments == ["--compile"]:
+        command = ["cargo", "check", "--locked", "--workspace", "--all-targets"]
+        sys.exit(subprocess.run(command, cwd=source, check=False).returncode)
+
+    binaries = build(source, cache / "removed-checks" / "target")
     if failed := next(failures(binaries, "none"), None):
         raise SystemExit(f"{failed} fails with every check in place")
     unnoticed = 0

@@ -8,11 +8,11 @@ use arrow::datatypes::Int64Type;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use veilql::{Database, ErrorKind, Integrity, Output, Placement};
-use veilql_edp_runner::{Isolation, Keeper};
+use veilql_edp_runner::{Isolation, Supervisor};
 use veilql_host::{LocalHost, Store};
 use veilql_protocol::Id;
 use veilql_protocol::name::ObjectName;
-use veilql_remote::{Access, Limits, Listener, Service, Tokens, serve};
+use veilql_remote::{Access, Listener, ServerLimits, Service, Tokens, serve};
 
 use super::cheats::Cheater;
 use crate::support::{BINARY, HOST_TOKEN, IMAGE, Scratch, TestHost, rows};
@@ -198,9 +198,13 @@ async fn listen(scratch: &Scratch, host: &TestHost, stop: oneshot::Receiver<()>)
     let honest = LocalHost::new(Store::folder(&scratch.store()).unwrap(), None).unwrap();
     let (host, (ready, url)) = (host.wrap(Arc::new(honest)), oneshot::channel());
     let serving = async move {
-        let enclave = Keeper::new(BINARY.into(), IMAGE.clone(), 2, Isolation::Emulated).unwrap();
-        let service =
-            Service::new(host, Some(enclave), Limits { message_bytes: 64 << 20, concurrency: 4 });
+        let enclave =
+            Supervisor::new(BINARY.into(), IMAGE.clone(), 2, Isolation::Emulated).unwrap();
+        let service = Service::new(
+            host,
+            Some(enclave),
+            ServerLimits { message_bytes: 64 << 20, concurrency: 4 },
+        );
         let tokens = Tokens::parse(HOST_TOKEN).unwrap();
         let access = Access { tls: None, tokens, danger_unprotected: false };
         let listener = Listener::bind(([127, 0, 0, 1], 0).into(), access).await.unwrap();

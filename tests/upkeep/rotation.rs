@@ -1,3 +1,5 @@
+//! Key rotation, whole and interrupted.
+
 use std::collections::BTreeSet;
 
 use veilql::{Database, ErrorKind, LoadOptions, Placement, Rotation};

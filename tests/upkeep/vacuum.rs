@@ -1,8 +1,10 @@
+//! What a vacuum removes, and what it must keep.
+
 use std::fs::File;
 use std::time::{Duration, SystemTime};
 
 use veilql::{ErrorKind, LoadOptions, VacuumOptions};
-use veilql_protocol::name::Shelf;
+use veilql_protocol::name::Prefix;
 
 use super::{now, populated};
 use crate::support::{Call, Message, Reader, Scratch, contains, copy_folder, refused, rows};
@@ -68,7 +70,7 @@ async fn a_running_writer_keeps_its_splits_and_its_snapshot() {
 
 #[tokio::test]
 async fn a_writer_that_commits_during_the_survey_loses_nothing() {
-    for shelf in [Shelf::Staged, Shelf::Leases] {
+    for prefix in [Prefix::Staged, Prefix::Leases] {
         let scratch = Scratch::new();
         scratch.create_with(10, SETUP).await;
         let ((writer, its_host), (cleaner, host)) =
@@ -77,7 +79,7 @@ async fn a_writer_that_commits_during_the_survey_loses_nothing() {
         let (mut insert, mut vacuum) = (Box::pin(insert), Box::pin(cleaner.vacuum(&options)));
         let mut before_commit = its_host.pause_before(Call::is_commit);
         before_commit.reach(&mut insert).await;
-        let mut in_survey = host.pause_before(move |call| call == Call::List(shelf));
+        let mut in_survey = host.pause_before(move |call| call == Call::List(prefix));
         in_survey.reach(&mut vacuum).await;
         drop(before_commit);
         insert.await.unwrap();
@@ -163,7 +165,7 @@ async fn a_purge_that_could_not_erase_fails() {
     // This store says that it has deleted, and has not.
     let (kept, data) = (scratch.copy(), scratch.path("db/data"));
     host.cheat(move |message| {
-        if let Message::Before(Call::List(Shelf::Data), _) = message {
+        if let Message::Before(Call::List(Prefix::Data), _) = message {
             copy_folder(&kept.path("db/data"), &data);
         }
     });

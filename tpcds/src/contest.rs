@@ -17,7 +17,7 @@ use crate::host_joins::joins_largest_table;
 use crate::queries::Queries;
 use crate::report::{Contender, Load, NOTICE, Outcome, Report, Rival};
 use crate::setup::Store;
-use crate::{Benchmark, Stage, name_of, progress};
+use crate::{Benchmark, StageChoice, name_of, progress};
 
 /// A query that takes the baseline longer than this is timed once.
 const LONG_SECONDS: f64 = 10.0;
@@ -47,11 +47,11 @@ pub(crate) async fn run(
     for setup in unique(&benchmark.setup) {
         let folder = shared.clone().unwrap_or_else(|| scratch.join(name_of(setup)));
         let (mut store, database) = Store::create(setup, folder, scratch, &runner).await?;
-        let (mut placements, mut strict_in) = (benchmark.placement.clone(), Stage::Client);
+        let (mut placements, mut strict_in) = (benchmark.placement.clone(), StageChoice::Client);
         if let Some(scheduler) = scheduler {
             let (options, plain) = cluster::connect(scheduler, store.options).await?;
             (store.options, ballista) = (options, Some(plain));
-            (placements, strict_in) = (vec![Stage::Emulated], Stage::Emulated);
+            (placements, strict_in) = (vec![StageChoice::Emulated], StageChoice::Emulated);
         }
         let placements = unique(&placements).map(|placement| (placement, false));
         for (placement, strict) in

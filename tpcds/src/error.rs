@@ -1,3 +1,5 @@
+//! Why the harness stopped.
+
 use std::path::Path;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;

@@ -27,6 +27,7 @@ use serde::Serialize;
 
 pub use error::Error;
 use error::{AtPath, Result};
+pub use queries::load as queries;
 use setup::Setup;
 
 /// What to measure.
@@ -41,7 +42,7 @@ pub struct Benchmark {
     setup: Vec<Setup>,
     /// Where the trusted stage runs
     #[arg(long, alias = "enclave", value_enum, value_delimiter = ',', default_value = "client")]
-    placement: Vec<Stage>,
+    placement: Vec<StageChoice>,
     /// A folder of q1.sql, q2.sql and so on [default: the 99 queries, fetched once with cargo]
     #[arg(long, value_name = "DIR")]
     queries: Option<PathBuf>,
@@ -72,7 +73,7 @@ pub struct Benchmark {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
-enum Stage {
+enum StageChoice {
     /// In this process
     Client,
     /// In the enclave image, under an emulator that protects nothing

@@ -17,7 +17,7 @@ const DIGEST: &str = "f4f8bf5ff2c12f745d2a5b0e59511a3de5356ef05f2f1da71412bf3074
 pub(crate) type Queries = BTreeMap<u32, String>;
 
 /// All of the folder's queries, or those that `only` lists.
-pub(crate) fn load(folder: Option<&Path>, only: &[u32]) -> Result<Queries> {
+pub fn load(folder: Option<&Path>, only: &[u32]) -> Result<Queries> {
     let mut queries = folder.map_or_else(pinned, read)?;
     if let Some(missing) = only.iter().find(|number| !queries.contains_key(number)) {
         return Err(Error::other(format!("there is no query {missing}")));

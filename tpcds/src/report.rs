@@ -6,7 +6,7 @@ use serde::Serialize;
 use veilql::Receipt;
 
 use crate::setup::Setup;
-use crate::{Stage, name_of};
+use crate::{StageChoice, name_of};
 
 pub(crate) const NOTICE: &str = "Derived from TPC-DS; these are not official TPC results. \
     Emulated figures are not SGX's: they leave out its memory encryption.";
@@ -57,7 +57,7 @@ pub(crate) struct Load {
 #[derive(Serialize)]
 pub(crate) struct Contender {
     pub setup: Setup,
-    pub placement: Stage,
+    pub placement: StageChoice,
     pub strict: bool,
     pub queries: BTreeMap<u32, Outcome>,
 }

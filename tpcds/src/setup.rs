@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use veilql::{Database, Options, Placement};
 
-use crate::Stage;
+use crate::StageChoice;
 use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
@@ -64,10 +64,10 @@ impl Store {
     }
 
     /// A session whose trusted stage has started, so that no query pays for that.
-    pub async fn open(&self, stage: Stage, strict: bool) -> Result<Database> {
+    pub async fn open(&self, stage: StageChoice, strict: bool) -> Result<Database> {
         let placement = match stage {
-            Stage::Client => Placement::Client,
-            Stage::Emulated => Placement::Emulated,
+            StageChoice::Client => Placement::Client,
+            StageChoice::Emulated => Placement::Emulated,
         };
         let database =
             Database::open(&self.folder, &self.options.clone().placement(placement)).await?;

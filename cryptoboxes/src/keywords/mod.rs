@@ -28,7 +28,7 @@ pub use keyword::Keyword;
 pub use walk::{List, Walker};
 
 use crate::aead::{Cipher, Secret, TAG};
-use crate::det::S2v;
+use crate::s2v::S2v;
 
 /// An entry's numbers: the label, the count of rows, and those that it holds itself.
 const LABEL: usize = 4;

@@ -1,3 +1,5 @@
+//! Builds indexes, and searches them as the trusted stage does.
+
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ops::Range;

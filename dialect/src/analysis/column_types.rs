@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::utils::take_function_args;
 use datafusion::common::{DFSchema, DFSchemaRef, Result, plan_err};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union, Values, cast,
@@ -11,20 +10,8 @@ use datafusion::logical_expr::{
 
 use super::comparisons::{Comparison, Operand};
 use super::typing::{kept_type, unify};
-use crate::operators::{Nulls, Operation};
+use crate::operation::AS_WRITTEN;
 use crate::types::{Family, INTERVAL};
-
-/// Marks a value of VALUES, so that a cast which the SQL planner puts around it can be told from one
-/// that was written.
-pub(crate) static AS_WRITTEN: Operation = Operation {
-    name: "as_written",
-    symbol: None,
-    types: |operands| {
-        take_function_args("VALUES", operands).map(|[it]| (vec![it.clone()], it.clone()))
-    },
-    nulls: Nulls::WithAnyOperand,
-    run: |operands, _| Ok(operands[0].values.clone()),
-};
 
 pub(super) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(match plan {

@@ -18,8 +18,7 @@ use datafusion::common::Result;
 
 use super::nanoseconds::{self, DAY, MICROSECOND, SECOND};
 use super::try_cast;
-use crate::operators::arithmetic::one_nan;
-use crate::operators::time_zone;
+use super::{one_nan, zones};
 use crate::types::{Family, digits};
 
 const MINUTE: i128 = 60 * SECOND;
@@ -99,7 +98,7 @@ fn moment(text: &str, is_zoned: bool) -> Option<i128> {
     let instant = match zone.trim_ascii_start() {
         "" | "Z" | "z" => local,
         zone if zone.starts_with(['+', '-']) => local - offset(zone)?,
-        zone => time_zone::instant(time_zone::named(zone).ok()?, local)?,
+        zone => zones::instant(zones::named(zone).ok()?, local)?,
     };
     Some(if is_zoned { instant } else { local })
 }

@@ -4,6 +4,7 @@
 mod from_text;
 pub(crate) mod nanoseconds;
 mod to_text;
+pub(crate) mod zones;
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_e
 #[cfg(feature = "sql")]
 pub(crate) use from_text::interval;
 
-use crate::operators::{Nulls, Operation, Typing};
+use crate::operation::{Nulls, Operation, Typing};
 use crate::types::{self, Family, INTERVAL, digits, widens};
 
 /// Its second operand is a NULL of the type to cast to.
@@ -256,4 +257,19 @@ fn nearest_floats(decimals: &ArrayRef) -> Result<ArrayRef> {
         }
     };
     Ok(Arc::new(floats))
+}
+
+/// The processor gives some NaNs a minus sign, and Arrow sorts those before all numbers.
+pub fn one_nan(values: ArrayRef) -> ArrayRef {
+    match values.data_type() {
+        Float64 => {
+            let floats = values.as_primitive::<Float64Type>();
+            Arc::new(floats.unary::<_, Float64Type>(|it| if it.is_nan() { f64::NAN } else { it }))
+        }
+        Float32 => {
+            let floats = values.as_primitive::<Float32Type>();
+            Arc::new(floats.unary::<_, Float32Type>(|it| if it.is_nan() { f32::NAN } else { it }))
+        }
+        _ => values,
+    }
 }

@@ -8,7 +8,8 @@ use datafusion::common::{DFSchema, Result, ScalarValue, plan_datafusion_err, pla
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 
-use crate::operators::{Nulls, Operand, Operation, arithmetic};
+use crate::operation::{Nulls, Operand, Operation};
+use crate::operators::arithmetic;
 use crate::walk::{map_named, node_has};
 
 const LONG: usize = 16;

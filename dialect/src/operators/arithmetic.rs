@@ -10,15 +10,16 @@ use arrow::compute::try_binary;
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, Decimal128Type, Decimal256Type,
-    Float32Type, Float64Type, Int64Type,
+    Float64Type, Int64Type,
 };
 use arrow::error::ArrowError;
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_err};
 use datafusion::logical_expr::Operator;
 
-use super::{Nulls, Operand, Operation, Typing, calendar};
-use crate::casts::cast;
+use super::calendar;
+use crate::casts::{cast, one_nan};
+use crate::operation::{Nulls, Operand, Operation, Typing};
 use crate::types::{self, Family, at_most_38_digits, common, digits};
 
 macro_rules! binary {
@@ -237,21 +238,6 @@ fn shift(
     });
     let shifted: ArrayRef = Arc::new(shifted.map_err(|error| failure(error, result))?);
     cast(&shifted, result).map_err(|_| out_of_range(result))
-}
-
-/// The processor gives some NaNs a minus sign, and Arrow sorts those before all numbers.
-pub fn one_nan(values: ArrayRef) -> ArrayRef {
-    match values.data_type() {
-        Float64 => {
-            let floats = values.as_primitive::<Float64Type>();
-            Arc::new(floats.unary::<_, Float64Type>(|it| if it.is_nan() { f64::NAN } else { it }))
-        }
-        Float32 => {
-            let floats = values.as_primitive::<Float32Type>();
-            Arc::new(floats.unary::<_, Float32Type>(|it| if it.is_nan() { f32::NAN } else { it }))
-        }
-        _ => values,
-    }
 }
 
 pub(super) fn failure(error: ArrowError, result: &DataType) -> DataFusionError {

@@ -13,9 +13,9 @@ use arrow::error::ArrowError;
 use datafusion::common::Result;
 use datafusion::logical_expr::Operator::{self, Divide, Minus, Multiply, Plus};
 
-use super::Operand;
 use super::arithmetic::{failure, out_of_range};
 use crate::casts::nanoseconds::{self, DAY, MICROSECOND, SECOND};
+use crate::operation::Operand;
 use crate::types::{Family, INTERVAL, TIME, TIMESTAMP, as_timestamp, common};
 
 /// The types of the operands and of the result, if there is such an operator.

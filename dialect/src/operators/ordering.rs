@@ -11,8 +11,8 @@ use arrow::error::ArrowError;
 use datafusion::common::Result;
 
 use super::arithmetic::failure;
-use super::{Nulls, Operand, Operation, Typing};
 use crate::casts::nanoseconds::{self, DAY, MONTH};
+use crate::operation::{Nulls, Operand, Operation, Typing};
 use crate::types::INTERVAL;
 
 /// An interval of the same length, with as many months and days as there can be. Arrow compares

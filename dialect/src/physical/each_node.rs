@@ -1,3 +1,5 @@
+//! Makes a physical rule of a function that rewrites one node.
+
 use std::sync::Arc;
 
 use datafusion::common::Result;

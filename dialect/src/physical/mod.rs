@@ -45,10 +45,16 @@ pub fn config() -> SessionConfig {
 
 /// DataFusion's rules that move a limit into an aggregate, a window or an exchange are left out:
 /// each has lost rows, and they speed up few queries.
-pub(crate) fn rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
+///
+/// `adapt_joins` is for the side that runs the plan. It sees each node once joins have their modes,
+/// and before the plan has its exchanges.
+pub fn rules(
+    adapt_joins: fn(Plan) -> Result<Transformed<Plan>>,
+) -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     vec![
         Arc::new(WholePlan("totals_from_statistics", totals::from_statistics)),
         Arc::new(JoinSelection::new()),
+        Arc::new(EachNode("adapt_joins", adapt_joins)),
         Arc::new(pushdown::Guarded(FilterPushdown::new())),
         // Before the exchanges, whose choice also goes by order.
         Arc::new(EachNode("forget_orders", sorts::forget_below)),

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
 pub(crate) use correlation::correlations;
 pub use leftovers::Leftovers;
-pub(crate) use no_row::{NULLABLE, allow_null};
+pub(crate) use no_row::allow_null;
 pub(crate) use truth::tests;
 
 /// Any subquery but a scalar one that is the same for every row.

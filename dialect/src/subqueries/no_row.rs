@@ -8,8 +8,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::Total;
-use crate::analysis::AS_WRITTEN;
-use crate::operators::{Nulls, Operation};
+use crate::operation::NULLABLE;
 use crate::walk::rewrite_expressions;
 
 /// Must run before type coercion, which works out the schemas again.
@@ -27,7 +26,3 @@ fn may_have_no_row(part: &Expr) -> bool {
     value.subquery.schema().fields().iter().any(|field| !field.is_nullable())
         && Total::of(&value.subquery).is_none_or(|total| total.having.is_some())
 }
-
-/// Its argument, declared to be possibly NULL.
-pub(crate) static NULLABLE: Operation =
-    Operation { name: "nullable", nulls: Nulls::Anytime, ..AS_WRITTEN };

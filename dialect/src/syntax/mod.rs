@@ -9,8 +9,11 @@ mod expressions;
 mod function_kinds;
 mod grammar;
 mod input_columns;
+mod insert_sources;
 mod named_windows;
+mod names;
 mod output_names;
+mod parameters;
 mod shared_keys;
 mod shorthands;
 mod subquery_scope;
@@ -21,23 +24,26 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{Ident, Query, SetExpr, Statement, TableAlias};
 
 use bare_names::BareNames;
 use ctes::Ctes;
-pub use early_types::TypeNames;
+use early_types::TypeNames;
 pub use grammar::Grammar;
+pub use names::{CONSTRAINTS, did_you_mean, identifier, parse_name, quoted, sql_type};
+pub use parameters::{ParameterTypes, inferred_parameters, parameter_position};
 pub use values::all_of;
 pub use vetting::is_write;
 
-/// Has `planner` plan `statement`, with corrections before and after.
-pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
+/// Has DataFusion plan `statement`, with corrections before and after.
+pub async fn plan(
+    state: &SessionState,
     mut statement: Box<Statement>,
-    planner: impl FnOnce(Box<Statement>) -> Planned,
+    parameters: ParameterTypes,
 ) -> Result<LogicalPlan> {
+    insert_sources::name_apart(&mut statement);
     vetting::vet(&mut statement)?;
     expressions::spell_out(&mut statement)?;
     values::mark(&mut statement);
@@ -51,18 +57,13 @@ pub async fn plan<Planned: Future<Output = Result<LogicalPlan>>>(
     aggregate_calls::prepare(&mut statement)?;
     calls::translate(&mut statement);
 
-    let plan = planner(statement).await?;
+    let plan = parameters.plan(state, statement).await?;
 
     bare_names.check(&plan)?;
     ctes.check(&plan)?;
     let plan = input_columns::bring_to_sorts(plan)?;
     let plan = shared_keys::finish(plan)?;
     values::unfold_subqueries(plan)
-}
-
-/// A name as SQL reads it: in lower case, unless it is in double quotes.
-pub fn identifier(identifier: Ident) -> String {
-    IdentNormalizer::default().normalize(identifier)
 }
 
 pub(crate) fn with_planners(mut session: SessionStateBuilder) -> SessionStateBuilder {

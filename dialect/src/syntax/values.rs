@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, Val
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Statement, VisitMut, VisitorMut};
 
 use super::calls::call;
-use crate::analysis::AS_WRITTEN;
+use crate::operation::AS_WRITTEN;
 
 /// The SQL planner casts values to a type of its choice, and anywhere in an INSERT to the table's.
 /// That is right only for the INSERT's own rows.

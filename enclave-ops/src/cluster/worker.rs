@@ -27,10 +27,10 @@ use super::{Heard, Inflow, Layout, Report, TaskAccount};
 use crate::host_input::HostInputExec;
 use crate::host_link::HostLink;
 use crate::job::{Assignment, Job, Settings};
+use crate::scan_monitor::ScanMonitors;
 use crate::sealed_scan::ScanLedger;
 use crate::session::Planned;
 use crate::task::{caught, too_large};
-use crate::witness::Witnesses;
 use veilql_protocol::host::index;
 
 /// A host may retry a task, but may not watch it run again and again.
@@ -138,8 +138,8 @@ impl Worker {
         let is_last = stage as usize + 1 == self.fragments.len();
 
         let attempt = self.prepare(fragment, task, host).await?;
-        let mut witnesses = Witnesses::default();
-        let plan = witnesses.watch(attempt.copy(&fragment.plan)?, self.settings.frugal)?;
+        let mut monitors = ScanMonitors::default();
+        let plan = monitors.watch(attempt.copy(&fragment.plan)?, self.settings.frugal)?;
         let context = self.planned.state.task_ctx();
         let memory = MemoryConsumer::new("Shuffle").register(context.memory_pool());
         let pace = match self.layout.bounds.get(stage as usize) {
@@ -160,7 +160,7 @@ impl Worker {
             }
         }
         drop(batches);
-        witnesses.read_leftovers(&context).await;
+        monitors.read_leftovers(&context).await;
 
         let (mut heard, mut is_void) = (Vec::new(), false);
         for feed in &attempt.feeds {
@@ -175,7 +175,7 @@ impl Worker {
         let sent = outflow.finish(is_void).await?;
         let mut splits = if is_last { self.unscanned_splits() } else { Vec::new() };
         for scan in &fragment.scans {
-            let stopped_early = witnesses.stopped_early(scan.label);
+            let stopped_early = monitors.stopped_early(scan.label);
             splits.extend(self.ledger(scan.label)?.accounts(scan.splits_of(task), stopped_early));
         }
         Ok(TaskAccount {
@@ -183,7 +183,7 @@ impl Worker {
             attempt: sent.attempt,
             heard,
             splits,
-            rows_in: witnesses.rows(),
+            rows_in: monitors.rows(),
             bytes_sent: sent.bytes,
             bytes_spilled: self.planned.spills.bytes(),
             shortfall: sent.shortfall,

@@ -16,14 +16,14 @@ const ALIGNMENTS: [usize; 2] = [16, 128];
 const SIZES: usize = 64;
 /// A thread keeps at most this much of one class, so 4 MiB in all.
 const CLASS_BYTES: usize = 32 << 10;
-/// A prime, so that threads, which lie at equal distances, get different shelves.
-const SHELF_COUNT: usize = 61;
+/// A prime, so that threads, which lie at equal distances, get different caches.
+const CACHE_COUNT: usize = 61;
 
-static SHELVES: [Shelf; SHELF_COUNT] = [const { Shelf::empty() }; SHELF_COUNT];
+static CACHES: [ThreadCache; CACHE_COUNT] = [const { ThreadCache::empty() }; CACHE_COUNT];
 
 /// A stack of free blocks for each class. It belongs to the first thread that comes to it.
 #[repr(align(64))]
-struct Shelf {
+struct ThreadCache {
     owner: AtomicUsize,
     stacks: UnsafeCell<[Stack; ALIGNMENTS.len() * SIZES]>,
 }
@@ -36,9 +36,9 @@ struct Stack {
 }
 
 // SAFETY: only the owner touches the stacks.
-unsafe impl Sync for Shelf {}
+unsafe impl Sync for ThreadCache {}
 
-impl Shelf {
+impl ThreadCache {
     const fn empty() -> Self {
         Self {
             owner: AtomicUsize::new(0),
@@ -65,16 +65,16 @@ impl Class {
         Some(Self { index: row * SIZES + steps - 1, layout })
     }
 
-    /// `None` if this thread's shelf is another's. `work` must not allocate.
+    /// `None` if this thread's cache is another's. `work` must not allocate.
     fn with_stack<T>(self, work: impl FnOnce(&mut Stack) -> Option<T>) -> Option<T> {
         // The address of its control page, which the processor lets one thread use at a time.
         let thread = thread::current().addr().get();
-        let shelf = &SHELVES[thread % SHELF_COUNT];
-        if shelf.owner.load(Relaxed) != thread {
-            shelf.owner.compare_exchange(0, thread, Relaxed, Relaxed).ok()?;
+        let cache = &CACHES[thread % CACHE_COUNT];
+        if cache.owner.load(Relaxed) != thread {
+            cache.owner.compare_exchange(0, thread, Relaxed, Relaxed).ok()?;
         }
-        // SAFETY: the shelf is this thread's, and `work` does not come back here.
-        work(unsafe { &mut (*shelf.stacks.get())[self.index] })
+        // SAFETY: the cache is this thread's, and `work` does not come back here.
+        work(unsafe { &mut (*cache.stacks.get())[self.index] })
     }
 }
 

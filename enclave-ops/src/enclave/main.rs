@@ -1,4 +1,4 @@
-//! The enclave: a [`Stage`] behind the one stream that its runner gives it.
+//! The enclave: a [`JobRunner`] behind the one stream that its runner gives it.
 //!
 //! Its only argument is the number of threads to work on.
 #![cfg_attr(target_env = "sgx", feature(sgx_platform))]
@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::{AbortHandle, Abortable};
-use veilql_enclave_ops::Stage;
+use veilql_enclave_ops::JobRunner;
 use veilql_protocol::encoding::to_cbor;
 use veilql_protocol::link::{EnclaveCall, HOST_ADDRESS, HostCall, Link};
 use veilql_protocol::stage::{HostPort, Owner, Request, TrustedStage};
@@ -40,7 +40,7 @@ fn main() -> io::Result<()> {
     let link = Link::<HostCall>::new(writer);
     let mut owner = Owner([0; 32]);
     reader.read_exact(&mut owner.0)?;
-    let stage = Arc::new(Stage::locked_to(owner));
+    let stage = Arc::new(JobRunner::locked_to(owner));
     let running = Arc::new(Mutex::new(HashMap::new()));
 
     link.serve(reader, |call, payload, responder| match call {
@@ -66,7 +66,7 @@ fn main() -> io::Result<()> {
     std::process::exit(0)
 }
 
-fn offer(stage: &Stage, nonce: Id, target: &[u8]) -> Result<Bytes, Fault> {
+fn offer(stage: &JobRunner, nonce: Id, target: &[u8]) -> Result<Bytes, Fault> {
     let mut offer = stage.inbox().offer();
     offer.lvi_hardened = cfg!(lvi_hardened);
     offer.report = report(target.try_into().unwrap_or([0; 512]), offer.binding(nonce));

@@ -8,7 +8,7 @@ const GIVEN_AWAY: f64 = 0.5;
 
 /// One value's rows. Chance put each in one half or the other.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Count {
+pub(crate) struct Count {
     pub target: u64,
     pub sample: u64,
 }
@@ -39,7 +39,7 @@ pub struct Recovery {
 impl Recovery {
     /// `counts` are in the order of the values, and `numbers` are those values, if they are whole
     /// multiples of something.
-    pub(super) fn of(counts: &[Count], numbers: Option<&[i128]>, shows_order: bool) -> Self {
+    pub(crate) fn of(counts: &[Count], numbers: Option<&[i128]>, shows_order: bool) -> Self {
         let rows = counts.iter().map(|count| count.all()).sum();
         let dense = numbers.map_or(0.0, |numbers| share(sorted_range(counts, numbers), rows));
         let targets = counts.iter().map(|count| count.target).sum();
@@ -55,25 +55,25 @@ impl Recovery {
     }
 
     /// That of the best attack.
-    pub(super) fn recovered(&self) -> f64 {
+    pub(crate) fn recovered(&self) -> f64 {
         self.best().1
     }
 
-    pub(super) fn gives_away(&self) -> bool {
+    pub(crate) fn gives_away(&self) -> bool {
         self.recovered() >= GIVEN_AWAY && self.beats_guessing()
     }
 
-    pub(super) fn beats_guessing(&self) -> bool {
+    pub(crate) fn beats_guessing(&self) -> bool {
         self.recovered() > self.guessing
     }
 
-    pub(super) fn best(&self) -> (&'static str, f64) {
+    pub(crate) fn best(&self) -> (&'static str, f64) {
         self.attacks()
             .reduce(|best, next| if next.1 > best.1 { next } else { best })
             .unwrap_or_default()
     }
 
-    pub(super) fn attacks(&self) -> impl Iterator<Item = (&'static str, f64)> {
+    pub(crate) fn attacks(&self) -> impl Iterator<Item = (&'static str, f64)> {
         let all = [
             ("frequency analysis", Some(self.frequency)),
             ("the sorting attack", self.sorting),
@@ -84,7 +84,7 @@ impl Recovery {
 }
 
 /// Never rounded to nothing or to all.
-pub(super) fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     match share * 100.0 {
         low if low > 0.0 && low < 1.0 => "under 1%".to_owned(),
         other => format!("{}%", (other + 1e-9).floor()),

@@ -9,17 +9,20 @@ use veilql_protocol::layout::stored_column_name;
 use veilql_protocol::manifest::{Column, Protection, Table};
 use veilql_protocol::name::ObjectName;
 
+use crate::engine::Engine;
 use crate::runtime::{self, Pending};
-use crate::split_reader::SplitReader;
-use crate::sql::parse_name;
-use crate::{Database, Error, Output, Result};
+use crate::storage::SplitReader;
+use crate::{Error, Output, Result};
 
 /// Enough to tell DET tokens apart by eye.
 const SHORT_BYTES: usize = 6;
 
-/// With `short`, tokens are cut down to the part in which they differ.
-pub fn inspect(database: &Database, table: &str, rows: usize, short: bool) -> Pending<Output> {
-    let (engine, name) = (database.engine().clone(), parse_name(table));
+pub(crate) fn inspect(
+    engine: Arc<Engine>,
+    name: String,
+    rows: usize,
+    short: bool,
+) -> Pending<Output> {
     runtime::run(async move {
         let snapshot = engine.catalog.snapshot().await?;
         let (manifest, host) = (snapshot.manifest, engine.catalog.host.clone());
@@ -91,14 +94,14 @@ fn read(
         let header = format!("host: {name} {}", column.protection.scheme());
         columns.extend([(Field::name(&column.field).clone(), own, true), (header, seen, true)]);
     }
-    let batch = RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::internal)?;
+    let batch = RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::unexpected)?;
     Ok((batch, notices))
 }
 
 fn joined<'a>(parts: impl Iterator<Item = &'a ArrayRef>, data_type: &DataType) -> Result<ArrayRef> {
     match parts.map(|part| part.as_ref()).collect::<Vec<_>>() {
         none if none.is_empty() => Ok(new_empty_array(data_type)),
-        parts => concat(&parts).map_err(Error::internal),
+        parts => concat(&parts).map_err(Error::unexpected),
     }
 }
 

@@ -1,14 +1,15 @@
-//! Shows the owner what the host learns: from a query, from stored rows, and from a schema.
+//! Shows the owner what the host learns: from a query (`report`), from stored rows (`inspect`), and
+//! from a column's tokens (`attacks`, which `watch` runs on each write).
 
-mod advice;
 mod attacks;
 mod inspect;
 mod report;
 mod tallies;
 mod watch;
 
-pub use advice::{Advice, AdviceRequest, AdvisedColumn, advise};
 pub use attacks::Recovery;
-pub use inspect::inspect;
-pub(crate) use report::{COLUMNS, report};
+pub(crate) use attacks::percent;
+pub(crate) use inspect::inspect;
+pub(crate) use report::{COLUMNS, Circumstances, report};
+pub(crate) use tallies::Tallies;
 pub(crate) use watch::Watch;

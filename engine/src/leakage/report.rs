@@ -4,14 +4,22 @@ use std::collections::HashSet;
 
 use veilql_enclave_ops::job::Source;
 use veilql_planner::{Act, Assembled, Use};
-use veilql_protocol::manifest::{Protection, Table};
+use veilql_protocol::manifest::{Manifest, Protection, Table};
 
-use crate::cluster::Shuffle;
-use crate::query::Query;
-use crate::stage::StageHandle;
+use crate::access::Role;
+use crate::backend::Shuffle;
 use crate::{Placement, Receipt};
 
 pub(crate) const COLUMNS: [&str; 3] = ["subject", "operator", "host_learns"];
+
+/// What bears on a query's leakage, besides its plan.
+pub(crate) struct Circumstances<'a> {
+    pub manifest: &'a Manifest,
+    pub role: &'a Role,
+    pub pruning: bool,
+    /// On a cluster.
+    pub shuffle: Option<Shuffle>,
+}
 
 type Row = [String; 3];
 
@@ -19,13 +27,16 @@ fn row(subject: impl Into<String>, operator: &str, learned: impl Into<String>) -
     [subject.into(), operator.to_owned(), learned.into()]
 }
 
-pub(crate) fn report(query: &Query, job: &Assembled, uses: &[Use], receipt: &Receipt) -> Vec<Row> {
+pub(crate) fn report(
+    query: &Circumstances,
+    job: &Assembled,
+    uses: &[Use],
+    receipt: &Receipt,
+) -> Vec<Row> {
     let tables = || query.manifest.tables.iter().filter(|it| job.tables_read.contains(&it.name));
     let mut rows: Vec<_> = tables().flat_map(|table| at_rest(query, table, job)).collect();
     rows.extend(
-        uses.iter()
-            .filter(|it| !matches!(it.act, Act::Prunes { .. }) || query.settings.pruning)
-            .map(of_use),
+        uses.iter().filter(|it| !matches!(it.act, Act::Prunes { .. }) || query.pruning).map(of_use),
     );
     rows.extend(tables().map(|table| {
         let (rows, splits) = (table.rows(), table.splits.len());
@@ -33,9 +44,7 @@ pub(crate) fn report(query: &Query, job: &Assembled, uses: &[Use], receipt: &Rec
         row(&table.name, "size", format!("rows: {rows}; splits: {splits}; {padded}"))
     }));
     rows.push(row("query", "size", sizes(job, receipt.enclave)));
-    if matches!(query.engine().stage, StageHandle::Cluster(_)) {
-        rows.extend(of_cluster(query.settings.shuffle()));
-    }
+    rows.extend(query.shuffle.into_iter().flat_map(of_cluster));
     if !receipt.host_operators.is_empty() {
         let learned = "if it cheats, whether rows of its choice pass the rest of the query; SET veilql.integrity = 'strict' rules that out";
         rows.push(row("query", "cheating", learned));
@@ -52,12 +61,12 @@ pub(crate) fn report(query: &Query, job: &Assembled, uses: &[Use], receipt: &Rec
 }
 
 /// Tokens show what they do whether or not the query reads them.
-fn at_rest(query: &Query, table: &Table, job: &Assembled) -> Vec<Row> {
+fn at_rest(query: &Circumstances, table: &Table, job: &Assembled) -> Vec<Row> {
     let (mut rows, mut sealed) = (Vec::new(), Vec::new());
     for column in &table.columns {
         let label = format!("{}.{}", table.name, column.field.name());
         let is_read = job.columns_read.contains(&label);
-        if !query.session.role.sees_column(&table.name, column.field.name()) {
+        if !query.role.sees_column(&table.name, column.field.name()) {
             continue;
         }
         let is_clustered = table.cluster_by.contains(&column.id);

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Decimal128Type};
 use veilql_protocol::manifest::Column;
 
 use super::attacks::{Count, Recovery};
-use crate::write::Distinct;
+use crate::storage::Distinct;
 use crate::{Error, Result};
 
 /// A column's count stops with the batch that takes it past either, so that memory is bounded.
@@ -14,7 +14,7 @@ const MOST_VALUES: usize = 1 << 16;
 const MOST_BYTES: usize = 16 << 20;
 
 /// For one table.
-pub(super) struct Tallies(Vec<Tally>);
+pub(crate) struct Tallies(Vec<Tally>);
 
 struct Tally {
     position: usize,
@@ -81,11 +81,11 @@ impl Tally {
             std::mem::replace(&mut self.distinct, Distinct::new(&self.column)?).values()?;
         // They get the same numbers again, so that counting can go on.
         self.distinct.number(&values)?;
-        let order = sort_to_indices(&values, None, None).map_err(Error::internal)?;
+        let order = sort_to_indices(&values, None, None).map_err(Error::unexpected)?;
         // NULL comes first, and has no count.
         let order = order.slice(values.null_count(), values.len() - values.null_count());
         let counts: Vec<_> = order.values().iter().map(|&it| self.counts[it as usize]).collect();
-        let numbers = whole_numbers(&take(&values, &order, None).map_err(Error::internal)?);
+        let numbers = whole_numbers(&take(&values, &order, None).map_err(Error::unexpected)?);
         let recovery = |shows_order| Recovery {
             is_partial: self.is_partial,
             ..Recovery::of(&counts, numbers.as_deref(), shows_order)

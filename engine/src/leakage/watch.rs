@@ -8,8 +8,8 @@ use veilql_protocol::manifest::{Column, Protection, Table};
 use super::attacks::{Recovery, percent};
 use super::tallies::Tallies;
 use crate::options::Confirm;
-use crate::split_reader::SplitReader;
-use crate::write::{Rows, SPLIT_ROWS};
+use crate::storage::SplitReader;
+use crate::storage::{Rows, SPLIT_ROWS};
 use crate::{Error, ErrorKind, Result};
 
 /// Any few values fall to the attacks, so with fewer rows than this nobody is asked.

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use datafusion::sql::sqlparser::tokenizer::Location;
+use veilql_dialect::syntax::quoted;
+use veilql_exec::error_text::{Position, Subject};
 
-use super::ddl::quoted;
-use super::script::{Word, offset, words};
+use super::parse::{Word, offset, words};
 use crate::Error;
-use crate::error::Subject;
 
 /// Those that are long enough for a slip to be told from a name.
 const KEYWORDS: [&str; 25] = [
@@ -40,16 +40,16 @@ const KEYWORDS: [&str; 25] = [
 
 /// The bytes of `statement` that `error` points at.
 pub fn culprit(error: &Error, statement: &str) -> Option<Range<usize>> {
-    let Some(place) = error.place else {
-        return error.message().ends_with("found: EOF").then_some(statement.len()..statement.len());
+    let Position::At(line, column) = error.place?.position else {
+        return Some(statement.len()..statement.len());
     };
-    let start = offset(statement, Location::new(place.line, place.column))?;
+    let start = offset(statement, Location::new(line, column))?;
     let word = words(statement).into_iter().find(|(range, _)| range.contains(&start));
     Some(word.map_or(start..start, |(range, _)| range))
 }
 
 /// `tables` gives the names that the statement could have used.
-pub(super) fn with_remedy(
+pub(crate) fn with_remedy(
     error: Error,
     statement: &str,
     tables: impl Fn() -> Vec<String>,
@@ -67,11 +67,12 @@ pub(super) fn with_remedy(
             (error.with_remedy("SHOW TABLES lists the tables; a file's name takes single quotes"))
                 .suggesting(written, names.iter().map(String::as_str))
         }
-        Subject::UnknownColumn if kind == Word::QuotedName => {
+        Subject::UnknownColumn { .. } if kind == Word::QuotedName => {
             error.with_remedy("double quotes name a column: for text, use single quotes")
         }
-        Subject::UnknownColumn if error.message().contains("Did you mean") => error,
-        Subject::UnknownColumn => error.with_remedy("DESCRIBE lists a table's columns"),
+        Subject::UnknownColumn { has_guess: false } => {
+            error.with_remedy("DESCRIBE lists a table's columns")
+        }
         Subject::Syntax if kind == Word::Unfinished => {
             error.with_remedy("close it, and write a quote inside quotes twice")
         }
@@ -87,6 +88,6 @@ pub(super) fn with_remedy(
                 recent().take(2).filter(|(word, kind)| *kind == Word::Bare && !is_keyword(word));
             suspects.fold(error, |error, (word, _)| error.suggesting(word, KEYWORDS.into_iter()))
         }
-        Subject::Other => error,
+        Subject::UnknownColumn { .. } | Subject::Other => error,
     }
 }

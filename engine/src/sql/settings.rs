@@ -1,10 +1,14 @@
+//! A session's settings: what `SET` takes, and what the database's policy makes of them.
+
 use datafusion::sql::sqlparser::ast::Set;
 use veilql_planner::HostShare;
 use veilql_protocol::manifest::Rule;
 
-use crate::cluster::Shuffle;
-use crate::policy::{self, Policy};
-use crate::service::{Limits, Session};
+use crate::access::Role;
+use crate::backend::Shuffle;
+use crate::engine::Engine;
+use crate::options::StatementLimits;
+use crate::storage::policy::{self, Policy};
 use crate::{Error, Placement, Result};
 
 /// Half of the enclave's heap, which `edp-runner/build-enclave` sets. The rest is for batches in
@@ -27,7 +31,7 @@ pub(crate) struct SessionSettings {
 
 impl SessionSettings {
     /// The defaults.
-    pub fn within(limits: Option<Limits>) -> Self {
+    pub fn within(limits: Option<StatementLimits>) -> Self {
         let memory_bytes = ENCLAVE_MEMORY_BYTES.min(most_memory(limits));
         Self {
             strict: false,
@@ -76,8 +80,13 @@ impl SessionSettings {
         }
     }
 
-    pub fn apply(&mut self, set: &Set, session: &Session, policy: &Policy) -> Result<()> {
-        let engine = &session.engine;
+    pub fn apply(
+        &mut self,
+        set: &Set,
+        engine: &Engine,
+        role: &Role,
+        policy: &Policy,
+    ) -> Result<()> {
         let unknown = || {
             Error::invalid(
                 "the settings are veilql.integrity, veilql.host_filters, veilql.pruning, veilql.allow_weakening, veilql.memory_limit, veilql.shuffle and veilql.shuffle_groups",
@@ -119,7 +128,7 @@ impl SessionSettings {
             ("veilql.host_filters", _) => self.host_filters = flag()?,
             ("veilql.pruning", _) => self.pruning = flag()?,
             ("veilql.allow_weakening", "true") => {
-                self.allow_weakening = session.role.may_protect().map(|()| true)?;
+                self.allow_weakening = role.may_protect().map(|()| true)?;
             }
             ("veilql.allow_weakening", _) => self.allow_weakening = flag()?,
             ("veilql.memory_limit", value) => {
@@ -143,7 +152,7 @@ impl SessionSettings {
     }
 }
 
-fn most_memory(limits: Option<Limits>) -> u64 {
+fn most_memory(limits: Option<StatementLimits>) -> u64 {
     limits.map_or(u64::MAX, |limits| limits.memory_bytes as u64)
 }
 

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use veilql_protocol::Digest;
 use veilql_protocol::name::ObjectName;
 
-use crate::catalog::{Catalog, Snapshot};
 use crate::error::OrError;
-use crate::split_reader::{open_split, tokens_are_whole};
+use crate::storage::{Catalog, Snapshot};
+use crate::storage::{open_split, tokens_are_whole};
 use crate::{Error, Result};
 
 /// What [`Database::verify`](crate::Database::verify) found whole.

@@ -1,17 +1,20 @@
+//! Merges small splits, which appends and edits leave behind.
+
+use std::sync::Arc;
+
 use veilql_protocol::manifest::{Split, Table};
 
 use super::patiently;
-use crate::catalog::Note;
+use crate::Result;
+use crate::engine::Engine;
 use crate::runtime::{self, Pending};
-use crate::service::Session;
-use crate::sql::parse_name;
-use crate::write::Transaction;
-use crate::{Database, Result};
+use crate::storage::Note;
+use crate::transaction::Transaction;
 
 /// Merged splits stay under this many stored bytes.
 const MERGED_BYTES: u64 = 32 << 20;
 
-/// What [`Database::compact`] did.
+/// What [`Database::compact`](crate::Database::compact) did.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Compacted {
@@ -19,21 +22,13 @@ pub struct Compacted {
     pub splits_after: u64,
 }
 
-impl Database {
-    /// Merges the small splits of `table`, or of every table, in one commit for each. The rows stay
-    /// the same. [`Self::vacuum`] frees the space.
-    pub async fn compact(&self, table: Option<&str>) -> Result<Compacted> {
-        compact(self.session.clone(), table.map(parse_name)).await
-    }
-}
-
-fn compact(session: Session, table: Option<String>) -> Pending<Compacted> {
+pub(crate) fn compact(engine: Arc<Engine>, table: Option<String>) -> Pending<Compacted> {
     runtime::run(async move {
-        let manifest = session.engine.catalog.snapshot().await?.manifest;
+        let manifest = engine.catalog.snapshot().await?.manifest;
         let all = || manifest.tables.iter().map(|table| table.name.clone()).collect();
         let mut total = Compacted::default();
         for name in table.map_or_else(all, |name| vec![name]) {
-            let (before, after) = patiently(|| compact_table(&session, &name)).await?;
+            let (before, after) = patiently(|| compact_table(&engine, &name)).await?;
             total.splits_before += before as u64;
             total.splits_after += after as u64;
         }
@@ -42,9 +37,9 @@ fn compact(session: Session, table: Option<String>) -> Pending<Compacted> {
 }
 
 /// Returns the number of splits before and after.
-async fn compact_table(session: &Session, name: &str) -> Result<(usize, usize)> {
-    let base = session.engine.catalog.snapshot().await?;
-    let mut transaction = Transaction::begin(session, base).await?;
+async fn compact_table(engine: &Engine, name: &str) -> Result<(usize, usize)> {
+    let base = engine.catalog.snapshot().await?;
+    let mut transaction = Transaction::begin(engine, base).await?;
     let merged = merge(&mut transaction, name).await;
     transaction.finish(merged.clone().map(|_| Note::new(format!("compact {name}")))).await?;
     merged
@@ -52,7 +47,7 @@ async fn compact_table(session: &Session, name: &str) -> Result<(usize, usize)> 
 
 async fn merge(transaction: &mut Transaction<'_>, name: &str) -> Result<(usize, usize)> {
     let before = transaction.table(name)?.clone();
-    transaction.rewrite(name, groups(&before, transaction.session.engine.split_rows)).await?;
+    transaction.rewrite(name, groups(&before, transaction.engine.split_rows)).await?;
     let (count, after) = (before.splits.len(), transaction.table_mut(name)?);
     // Rows that compress well can be too large to share a split.
     if after.splits.len() >= count {

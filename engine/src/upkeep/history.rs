@@ -4,15 +4,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use veilql_protocol::manifest::Manifest;
 
-use crate::catalog::Snapshot;
-use crate::client::Pin;
-use crate::runtime::{self, Pending};
-use crate::{Database, Error, Result};
+use crate::keyring::Pin;
+use crate::storage::Snapshot;
+use crate::{Error, Result};
 
 /// The end of the year 9999, past which a time cannot be printed.
 const LAST_MILLIS: i64 = 253_402_300_799_000;
 
-/// An entry of [`Database::history`].
+/// An entry of [`Database::history`](crate::Database::history).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Commit {
@@ -30,31 +29,7 @@ pub struct Commit {
     pub rows: Option<u64>,
 }
 
-impl Database {
-    /// Every commit, oldest first, whether or not a vacuum has removed its snapshot.
-    pub async fn history(&self) -> Result<Vec<Commit>> {
-        Ok(commits(&self.snapshot().await?.manifest).collect())
-    }
-
-    /// The newest commit, as text for [`Self::compare_pin`] on another machine. It is no secret.
-    pub async fn pin(&self) -> Result<String> {
-        let snapshot = self.snapshot().await?;
-        Ok(snapshot.pin().text(snapshot.master.database()))
-    }
-
-    /// Fails with [`ErrorKind::Integrity`](crate::ErrorKind::Integrity) unless the history that the
-    /// host shows this client includes the commit of another client's [`Self::pin`].
-    pub async fn compare_pin(&self, pin: &str) -> Result<()> {
-        includes(&self.snapshot().await?, pin)
-    }
-
-    fn snapshot(&self) -> Pending<Snapshot> {
-        let engine = self.engine().clone();
-        runtime::run(async move { engine.catalog.snapshot().await })
-    }
-}
-
-pub(super) fn includes(snapshot: &Snapshot, pin: &str) -> Result<()> {
+pub(crate) fn includes(snapshot: &Snapshot, pin: &str) -> Result<()> {
     let Pin { number, digest, .. } = Pin::parse(pin, snapshot.master.database())?;
     match snapshot.digest_of(number) {
         Some(own) if own.0 == digest => Ok(()),
@@ -68,7 +43,7 @@ pub(super) fn includes(snapshot: &Snapshot, pin: &str) -> Result<()> {
     }
 }
 
-pub(super) fn commits(manifest: &Manifest) -> impl Iterator<Item = Commit> {
+pub(crate) fn commits(manifest: &Manifest) -> impl Iterator<Item = Commit> {
     (0..).zip(&manifest.history).map(|(snapshot, commit)| Commit {
         snapshot,
         id: commit.id.to_string(),

@@ -1,10 +1,8 @@
 //! What keeps a database in order over the years, beside its statements.
 
-mod accept;
 mod audit;
 mod compact;
 mod history;
-mod keys;
 mod recovery;
 mod restore;
 mod rotate;
@@ -12,30 +10,30 @@ mod vacuum;
 
 pub use audit::Audit;
 pub use compact::Compacted;
+pub(crate) use compact::compact;
 pub use history::Commit;
+pub(crate) use history::{commits, includes};
+pub(crate) use recovery::{recover, refresh};
 pub use restore::{Backup, Restored};
+pub(crate) use restore::{describe, restore, trust_pin, unpinned};
+pub(crate) use rotate::rotate;
 pub use rotate::{Rotated, Rotation};
+pub(crate) use vacuum::vacuum;
 pub use vacuum::{VacuumOptions, Vacuumed};
 
-use crate::catalog::despite_conflicts;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::engine::Engine;
 use crate::runtime::{self, Pending};
-use crate::service::Session;
-use crate::{Database, Result};
+use crate::storage::despite_conflicts;
 
 /// How many conflicts in a row upkeep puts up with.
 const ATTEMPTS: usize = 20;
 
-impl Database {
-    /// Reads and authenticates every object of the newest snapshot, and every manifest that no
-    /// vacuum has removed.
-    pub async fn verify(&self) -> Result<Audit> {
-        verify(self.session.clone()).await
-    }
-}
-
-fn verify(session: Session) -> Pending<Audit> {
+pub(crate) fn verify(engine: Arc<Engine>) -> Pending<Audit> {
     runtime::run(async move {
-        let catalog = &session.engine.catalog;
+        let catalog = &engine.catalog;
         let snapshot = catalog.snapshot().await?;
         match audit::audit(catalog, &snapshot).await {
             Err(error) => {

@@ -1,46 +1,24 @@
 //! Keeps a copy of the keyring's entry in the store, sealed to each recovery key, so that the store
 //! and that key are enough.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use veilql_cryptoboxes::{SlotKey, random_id};
-use veilql_protocol::name::{ObjectName, Shelf};
+use veilql_protocol::name::{ObjectName, Prefix};
 use veilql_protocol::{Digest, Id};
 use zeroize::Zeroizing;
 
-use crate::catalog::Catalog;
-use crate::client::{RecoveryCopy, Secret, SlotKind};
+use crate::backend::Location;
 use crate::error::OrError;
-use crate::location::Location;
+use crate::keyring::{RecoveryCopy, Secret, SlotKind};
 use crate::runtime::{self, Pending};
-use crate::{Database, Error, ErrorKind, Options, Result};
+use crate::storage::Catalog;
+use crate::{Error, Options, Result};
 
 /// A copy's id starts with this much of the hash of its slot's public key.
 const SLOT_BYTES: usize = 8;
 
-impl Database {
-    /// Makes the keyring of `options` again from the store and a recovery key, and opens the
-    /// database. The keyring gets back all its slots.
-    ///
-    /// A `passphrase` that opens none of them is given a new slot.
-    pub async fn recover(
-        location: impl AsRef<Path>,
-        options: &Options,
-        recovery_key: &str,
-        passphrase: Option<&str>,
-    ) -> Result<Self> {
-        let Secret::Recovery(seed) = Secret::of_passphrase(recovery_key) else {
-            let form = "a recovery key is VEILQL-RECOVERY- and 64 hexadecimal digits";
-            return Err(Error::new(ErrorKind::Keys, form));
-        };
-        let (location, options) = (location.as_ref(), options.clone().passphrase(recovery_key));
-        let passphrase = passphrase.map(Secret::of_passphrase);
-        recover(location.to_owned(), options.clone(), seed, passphrase).await?;
-        Self::open(location, &options).await
-    }
-}
-
-fn recover(
+pub(crate) fn recover(
     location: PathBuf,
     options: Options,
     seed: Zeroizing<[u8; 32]>,
@@ -52,7 +30,7 @@ fn recover(
         let (newest, key) = (Catalog::find(host.as_ref(), &pins).await?, SlotKey::from_seed(&seed));
         pins.check_location(newest.database)?;
         let mut copies = Vec::new();
-        for object in host.list(Shelf::Keys).await.or_error()? {
+        for object in host.list(Prefix::Keys).await.or_error()? {
             if is_copy_for(object.name, &key.public_key()) {
                 copies.extend(host.get(object.name).await.or_error()?);
             }
@@ -81,7 +59,7 @@ pub(super) async fn store_copies(catalog: &Catalog, removed: Option<[u8; 32]>) -
         return Ok(());
     }
     // Listed before the keyring is read, so that none of these is of a later entry than ours.
-    let older = catalog.host.list(Shelf::Keys).await.or_error()?;
+    let older = catalog.host.list(Prefix::Keys).await.or_error()?;
     let mut replaced = Vec::from_iter(removed);
     for RecoveryCopy { public_key, sealed } in catalog.keyring.recovery_copies()? {
         let mut id = random_id();
@@ -100,4 +78,10 @@ pub(super) async fn store_copies(catalog: &Catalog, removed: Option<[u8; 32]>) -
 
 fn is_copy_for(name: ObjectName, public_key: &[u8; 32]) -> bool {
     matches!(name, ObjectName::Recovery(Id(id)) if id.starts_with(&Digest::of(public_key).0[..SLOT_BYTES]))
+}
+
+/// `removed` is the public key of a recovery slot that has just gone.
+pub(crate) async fn refresh(catalog: &Catalog, removed: Option<[u8; 32]>) -> Result<()> {
+    catalog.keyring.raise_floor(catalog.snapshot().await?.pin())?;
+    store_copies(catalog, removed).await
 }

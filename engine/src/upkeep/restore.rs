@@ -5,12 +5,12 @@ use std::path::Path;
 use super::audit::audit;
 use super::history::{Commit, commits, includes};
 use super::recovery::store_copies;
-use crate::catalog::{Catalog, Draft, Note, RESTORE, Snapshot};
-use crate::client::{Pin, Retired};
+use crate::backend::Location;
 use crate::error::OrError;
-use crate::location::Location;
+use crate::keyring::{Pin, Retired};
 use crate::runtime::{self, Pending};
-use crate::{Database, Error, Options, Result};
+use crate::storage::{Catalog, Draft, Note, RESTORE, Snapshot};
+use crate::{Error, Options, Result};
 
 /// What a store holds. It is authentic under a key of the keyring, and may be any earlier state.
 #[derive(Clone, Debug)]
@@ -25,56 +25,31 @@ pub struct Backup {
     pub is_under_retired_key: bool,
 }
 
-/// What [`Database::restore`] did.
+/// What [`Database::restore`](crate::Database::restore) did.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Restored {
     pub backup: Backup,
-    /// Of the commit that records the restore, for [`Database::trust_pin`] on other machines.
+    /// Of the commit that records the restore, for [`Database::trust_pin`](crate::Database::trust_pin) on other machines.
     pub pin: String,
 }
 
-impl Database {
-    /// Describes what is at `location`, even if [`Self::open`] refuses it as a rollback.
-    pub async fn inspect_backup(location: impl AsRef<Path>, options: &Options) -> Result<Backup> {
-        let (catalog, found) = unpinned(location.as_ref(), options, Retired::Allowed).await?;
-        describe(&catalog, &found)
+pub(crate) fn trust_pin(catalog: &Catalog, found: &Snapshot, pin: &str) -> Result<()> {
+    includes(found, pin)?;
+    let database = catalog.keyring.database();
+    let (trusted, own) = (Pin::parse(pin, database)?.number, catalog.pins.get(database)?);
+    let is_given_up = |held: &Pin| found.last_restore(trusted) > held.restored;
+    for held in own.into_iter().chain(catalog.keyring.floor()?).filter(|it| !is_given_up(it)) {
+        found.descends_from(held)?;
     }
-
-    /// Verifies and accepts the backup that is now at `location`. Commits after it are given up.
-    ///
-    /// `pin` is the backup's [`Self::pin`], so that the host cannot put another state in its place.
-    pub async fn restore(
-        location: impl AsRef<Path>,
-        options: &Options,
-        pin: &str,
-    ) -> Result<Restored> {
-        let (catalog, found) = unpinned(location.as_ref(), options, Retired::Allowed).await?;
-        restore(catalog, found, pin.to_owned()).await
+    if let Some(Pin { number, .. }) = own.filter(|it| it.number > trusted && !is_given_up(it)) {
+        return Err(Error::invalid(format!(
+            "that pin is of commit {trusted}, and this client has seen {number}: only a restore goes back"
+        )));
     }
-
-    /// Pins the store's history, if that includes another machine's [`Self::pin`]. It is for a new
-    /// machine, and for every other client after a restore.
-    ///
-    /// This client gives up commits that it has seen only for a pin from after a later restore.
-    pub async fn trust_pin(location: impl AsRef<Path>, options: &Options, pin: &str) -> Result<()> {
-        let (catalog, found) = unpinned(location.as_ref(), options, Retired::Refused).await?;
-        includes(&found, pin)?;
-        let database = catalog.keyring.database();
-        let (trusted, own) = (Pin::parse(pin, database)?.number, catalog.pins.get(database)?);
-        let is_given_up = |held: &Pin| found.last_restore(trusted) > held.restored;
-        for held in own.into_iter().chain(catalog.keyring.floor()?).filter(|it| !is_given_up(it)) {
-            found.descends_from(held)?;
-        }
-        if let Some(Pin { number, .. }) = own.filter(|it| it.number > trusted && !is_given_up(it)) {
-            return Err(Error::invalid(format!(
-                "that pin is of commit {trusted}, and this client has seen {number}: only a restore goes back"
-            )));
-        }
-        lower_floor(&catalog, &found)?;
-        catalog.pins.reset(database, found.pin())?;
-        catalog.pins.note_location(database)
-    }
+    lower_floor(catalog, found)?;
+    catalog.pins.reset(database, found.pin())?;
+    catalog.pins.note_location(database)
 }
 
 /// Leaves a floor that `found` descends from alone: the keyring may be read-only.
@@ -87,7 +62,11 @@ fn lower_floor(catalog: &Catalog, found: &Snapshot) -> Result<()> {
     }
 }
 
-fn unpinned(location: &Path, options: &Options, retired: Retired) -> Pending<(Catalog, Snapshot)> {
+pub(crate) fn unpinned(
+    location: &Path,
+    options: &Options,
+    retired: Retired,
+) -> Pending<(Catalog, Snapshot)> {
     let (location, options) = (location.to_owned(), options.clone());
     runtime::run(async move {
         let (host, keyring, pins) =
@@ -96,7 +75,7 @@ fn unpinned(location: &Path, options: &Options, retired: Retired) -> Pending<(Ca
     })
 }
 
-fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pending<Restored> {
+pub(crate) fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pending<Restored> {
     runtime::run(async move {
         let (database, backup) = (catalog.keyring.database(), describe(&catalog, &found)?);
         if Pin::parse(&accepted, database)?.text(database) != backup.pin {
@@ -125,7 +104,7 @@ fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pending<Resto
     })
 }
 
-fn describe(catalog: &Catalog, found: &Snapshot) -> Result<Backup> {
+pub(crate) fn describe(catalog: &Catalog, found: &Snapshot) -> Result<Backup> {
     let database = catalog.keyring.database();
     Ok(Backup {
         pin: found.pin().text(database),

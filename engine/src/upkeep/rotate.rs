@@ -12,23 +12,23 @@ use std::sync::Arc;
 use veilql_cryptoboxes::MasterKey;
 use veilql_protocol::manifest::{Column, Manifest, Protection, Rotating, Table};
 
-use super::keys::refresh;
 use super::patiently;
-use super::recovery::store_copies;
-use crate::catalog::{Catalog, Draft, Note, Snapshot};
-use crate::client::KeyState;
+use super::recovery::{refresh, store_copies};
+use crate::engine::Engine;
 use crate::error::OrError;
+use crate::keyring::KeyState;
 use crate::runtime::{self, Pending};
-use crate::service::Session;
-use crate::sql::parse_name;
-use crate::write::{Claim, Transaction};
-use crate::{Database, Error, ErrorKind, Result};
+use crate::storage::Claim;
+use crate::storage::{Catalog, Draft, Note, Snapshot};
+use crate::transaction::Transaction;
+use crate::{Error, ErrorKind, Result};
+use veilql_dialect::syntax::parse_name;
 
 /// Each commit stores a whole manifest, so a large table is moved in about this many.
 const COMMITS_PER_TABLE: usize = 64;
 const LEAST_SPLITS_PER_COMMIT: usize = 4;
 
-/// Which keys [`Database::rotate_keys`] replaces. Names are read as SQL reads them.
+/// Which keys [`Database::rotate_keys`](crate::Database::rotate_keys) replaces. Names are read as SQL reads them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rotation {
@@ -40,7 +40,7 @@ pub enum Rotation {
     Domain(String),
 }
 
-/// What [`Database::rotate_keys`] did.
+/// What [`Database::rotate_keys`](crate::Database::rotate_keys) did.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Rotated {
@@ -51,19 +51,9 @@ pub struct Rotated {
     pub snapshot: u64,
 }
 
-impl Database {
-    /// Replaces keys, while others read and write. If it is interrupted, call it again to go on.
-    ///
-    /// Older snapshots keep the old keys until [`Self::vacuum`] removes them. A new master key is
-    /// written to the keyring, so other copies of that must be replaced.
-    pub async fn rotate_keys(&self, rotation: &Rotation) -> Result<Rotated> {
-        rotate(self.session.clone(), rotation.normalised()).await
-    }
-}
-
-fn rotate(session: Session, rotation: Rotation) -> Pending<Rotated> {
+pub(crate) fn rotate(engine: Arc<Engine>, rotation: Rotation) -> Pending<Rotated> {
     runtime::run(async move {
-        let catalog = &session.engine.catalog;
+        let catalog = &engine.catalog;
         let mut snapshot = catalog.snapshot().await?;
         let resumed = match rotation.marker() {
             None => is_in_transit(catalog, &snapshot)?,
@@ -75,7 +65,7 @@ fn rotate(session: Session, rotation: Rotation) -> Pending<Rotated> {
         catalog.keyring.retire_before(&snapshot.master)?;
         let mut splits = 0;
         loop {
-            match patiently(|| advance(&session)).await? {
+            match patiently(|| advance(&engine)).await? {
                 Step::Moved(more) => splits += more as u64,
                 Step::Done(snapshot) => return Ok(Rotated { resumed, splits, snapshot }),
             }
@@ -151,13 +141,13 @@ enum Step {
     Done(u64),
 }
 
-async fn advance(session: &Session) -> Result<Step> {
-    let catalog = &session.engine.catalog;
+async fn advance(engine: &Engine) -> Result<Step> {
+    let catalog = &engine.catalog;
     let base = catalog.snapshot().await?;
     let Some((name, splits)) = next_to_move(&base.manifest) else {
         return Ok(Step::Done(close(catalog, &base).await?.manifest.number()));
     };
-    let mut transaction = Transaction::begin(session, base).await?;
+    let mut transaction = Transaction::begin(engine, base).await?;
     let moved = transaction.rewrite(&name, splits.iter().map(|&it| vec![it]).collect()).await;
     transaction.finish(moved.map(|()| Note::new(format!("rotate splits of {name}")))).await?;
     Ok(Step::Moved(splits.len()))
@@ -175,7 +165,7 @@ fn next_to_move(manifest: &Manifest) -> Option<(String, Vec<usize>)> {
 }
 
 impl Rotation {
-    fn normalised(&self) -> Self {
+    pub(crate) fn normalised(&self) -> Self {
         match self {
             Self::Everything => Self::Everything,
             Self::Column(table, column) => Self::Column(parse_name(table), parse_name(column)),

@@ -4,25 +4,26 @@
 //! that it takes for dead cannot commit afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use veilql_protocol::Id;
 use veilql_protocol::host::{Listed, index};
 use veilql_protocol::manifest::Manifest;
-use veilql_protocol::name::{ObjectName, Shelf};
+use veilql_protocol::name::{ObjectName, Prefix};
 
-use crate::catalog::{Catalog, Draft, Note, unix_millis};
+use crate::engine::Engine;
 use crate::error::OrError;
 use crate::runtime::{self, Pending};
-use crate::service::Session;
-use crate::write::{Claim, LEASE_TIME, is_written_by};
-use crate::{Database, Error, ErrorKind, Result};
+use crate::storage::{Catalog, Draft, Note, unix_millis};
+use crate::storage::{Claim, LEASE_TIME, is_written_by};
+use crate::{Error, ErrorKind, Result};
 
 const CLOCK_SKEW: Duration = Duration::from_secs(24 * 3600);
 const DELETES_AT_ONCE: usize = 16;
 
-/// What [`Database::vacuum`] keeps.
+/// What [`Database::vacuum`](crate::Database::vacuum) keeps.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct VacuumOptions {
@@ -56,7 +57,7 @@ impl VacuumOptions {
     }
 }
 
-/// What [`Database::vacuum`] did.
+/// What [`Database::vacuum`](crate::Database::vacuum) did.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Vacuumed {
@@ -68,17 +69,9 @@ pub struct Vacuumed {
     pub writers: u64,
 }
 
-impl Database {
-    /// Deletes old manifests, with the keys and statistics in them, the splits that only they
-    /// name, and what dead writers left. It cannot reach a copy that the host has kept.
-    pub async fn vacuum(&self, options: &VacuumOptions) -> Result<Vacuumed> {
-        vacuum(self.session.clone(), options.clone()).await
-    }
-}
-
-fn vacuum(session: Session, options: VacuumOptions) -> Pending<Vacuumed> {
+pub(crate) fn vacuum(engine: Arc<Engine>, options: VacuumOptions) -> Pending<Vacuumed> {
     runtime::run(async move {
-        let catalog = &session.engine.catalog;
+        let catalog = &engine.catalog;
         let base = catalog.snapshot().await?;
         let claim = Claim::take(catalog, &base).await?;
         let survey = match Survey::take(catalog, claim.writer, &options).await {
@@ -127,9 +120,9 @@ fn vacuum(session: Session, options: VacuumOptions) -> Pending<Vacuumed> {
 /// A store can answer a deletion and keep the object, as a bucket with a lock on it may.
 async fn check_gone(catalog: &Catalog, deleted: &[Listed]) -> Result<()> {
     let names: BTreeSet<_> = deleted.iter().map(|object| object.name.to_string()).collect();
-    for shelf in [Shelf::Data, Shelf::Staged, Shelf::Manifests] {
-        if deleted.iter().any(|object| object.name.shelf() == shelf) {
-            let left = catalog.host.list(shelf).await.or_error()?;
+    for prefix in [Prefix::Data, Prefix::Staged, Prefix::Manifests] {
+        if deleted.iter().any(|object| object.name.prefix() == prefix) {
+            let left = catalog.host.list(prefix).await.or_error()?;
             if let Some(Listed { name, .. }) =
                 left.iter().find(|it| names.contains(&it.name.to_string()))
             {
@@ -172,8 +165,8 @@ impl Survey {
     async fn take(catalog: &Catalog, own: Id, options: &VacuumOptions) -> Result<Self> {
         // Leases come last. A writer has one before it stores a split, and until it has committed.
         let mut objects = Vec::new();
-        for shelf in [Shelf::Data, Shelf::Staged, Shelf::Manifests, Shelf::Leases] {
-            objects.extend(catalog.host.list(shelf).await.or_error()?);
+        for prefix in [Prefix::Data, Prefix::Staged, Prefix::Manifests, Prefix::Leases] {
+            objects.extend(catalog.host.list(prefix).await.or_error()?);
         }
         let leases = objects.iter().filter_map(|object| match object.name {
             ObjectName::Lease(lease) => Some((lease, object.unix_millis)),

@@ -1,0 +1,115 @@
+//! Has DataFusion plan a query, in VeilQL's dialect, over the plaintext schema of one snapshot.
+
+mod relations;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, TableProvider};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::Statement;
+use veilql_dialect::syntax::{self, ParameterTypes};
+use veilql_protocol::manifest::{Manifest, View};
+
+pub use relations::Relation;
+pub(crate) use relations::Relations;
+
+use super::parse::{SCHEMA, check_limits, parse_standard, query_of, refuse_files};
+use super::with_remedy;
+use crate::access::Role;
+use crate::error::OrError;
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub(crate) struct SqlPlanner {
+    /// Has the functions and types, and no tables.
+    pub template: Arc<SessionState>,
+}
+
+impl SqlPlanner {
+    pub fn new(threads: u32) -> Self {
+        let config = veilql_exec::session_config(threads)
+            .with_information_schema(true)
+            .set_bool("datafusion.sql_parser.collect_spans", true)
+            .with_create_default_catalog_and_schema(false);
+        let mut template = veilql_dialect::planning_session(config);
+        template.register_udf(veilql_exec::matches()).expect("a session takes any function");
+        Self { template: Arc::new(template) }
+    }
+
+    /// A session for one statement, which also fixes its `now()`.
+    pub fn state(&self, manifest: &Arc<Manifest>, role: &Arc<Role>) -> Result<SessionState> {
+        self.relations(manifest, role).state()
+    }
+
+    pub fn relations(&self, manifest: &Arc<Manifest>, role: &Arc<Role>) -> Relations {
+        let (manifest, role) = (manifest.clone(), role.clone());
+        Relations { template: self.template.clone(), manifest, role, nesting: 0 }
+    }
+}
+
+pub(super) async fn plan(
+    state: &SessionState,
+    statement: Box<Statement>,
+    types: ParameterTypes,
+) -> Result<LogicalPlan> {
+    syntax::plan(state, statement, types).await.map_err(Error::of_planning)
+}
+
+pub(super) async fn plan_view(view: &View, state: &SessionState) -> Result<LogicalPlan> {
+    let mut query = query_of(&view.query)?;
+    refuse_files(&mut query)?;
+    let mut plan = plan(state, query, ParameterTypes::default()).await;
+    // It would count from the start of the view's text.
+    plan.as_mut().err().into_iter().for_each(|error| error.place = None);
+    let plan = plan?;
+    let outputs = plan.schema().columns();
+    if view.columns.len() > outputs.len() {
+        return Err(Error::invalid("the view names more columns than its query has"));
+    }
+    let named = outputs.into_iter().enumerate().map(|(position, output)| {
+        let name = view.columns.get(position).unwrap_or(&output.name).clone();
+        Expr::from(output).alias(name)
+    });
+    LogicalPlanBuilder::from(plan).project(named).and_then(|it| it.build()).or_error()
+}
+
+/// Plans a query on tables that no database has. `None` for any other kind of statement.
+pub(crate) async fn plan_alone(
+    text: &str,
+    state: &SessionState,
+    manifest: &Manifest,
+) -> Result<Option<LogicalPlan>> {
+    let planned = async {
+        let (mut statement, parameters) = parse_standard(text)?;
+        if !matches!(&*statement, Statement::Query(query) if !syntax::is_write(&query.body)) {
+            return Ok(None);
+        }
+        if parameters > 0 {
+            return Err(Error::invalid("put a typical constant in the place of each parameter"));
+        }
+        check_limits(&statement, manifest, None)?;
+        refuse_files(&mut statement)?;
+        plan(state, statement, ParameterTypes::default()).await.map(Some)
+    };
+    let tables = || manifest.tables.iter().map(|table| table.name.clone()).collect();
+    planned.await.map_err(|error| with_remedy(error, text, tables))
+}
+
+/// Coercion settles some of a plan's types, and finds those that do not fit.
+pub(super) fn result_schema(state: &SessionState, plan: &LogicalPlan) -> Result<SchemaRef> {
+    Ok(veilql_dialect::analyze(plan.clone(), state).or_error()?.schema().inner().clone())
+}
+
+/// Lets this statement name `table` in [`SCHEMA`].
+pub(super) fn offer(state: &SessionState, name: &str, table: Arc<dyn TableProvider>) -> Result<()> {
+    let catalog = &state.config_options().catalog.default_catalog;
+    let catalog = state.catalog_list().catalog(catalog);
+    let catalog = catalog.ok_or_else(|| Error::internal("there is no catalog"))?;
+    let new = || Arc::new(MemorySchemaProvider::new()) as Arc<dyn SchemaProvider>;
+    let schema = catalog.schema(SCHEMA).unwrap_or_else(new);
+    schema.deregister_table(name).or_error()?;
+    schema.register_table(name.to_owned(), table).or_error()?;
+    catalog.register_schema(SCHEMA, schema).map(drop).or_error()
+}

@@ -1,0 +1,30 @@
+//! What is in the store, and how it changes. Objects never do, so a write stores new splits and then
+//! commits a manifest that names them.
+//!
+//! `catalog` finds and adds manifests. `cutter` and `split_writer` make splits, under a `claim`;
+//! `split_reader` and `edits` read and change them. `rebase` merges with other writers.
+
+mod catalog;
+mod claim;
+mod column_tokens;
+mod cutter;
+mod edits;
+pub(crate) mod policy;
+mod rebase;
+mod sealed_manifest;
+mod snapshot;
+mod split_reader;
+mod split_writer;
+
+pub(crate) use catalog::{Catalog, despite_conflicts};
+pub(crate) use claim::{Claim, LEASE_TIME, is_written_by};
+pub(crate) use column_tokens::Distinct;
+pub(crate) use cutter::{Cutter, SPLIT_ROWS};
+pub(crate) use edits::Edits;
+pub(crate) use rebase::{Reads, is_unchanged, rebase};
+pub(crate) use snapshot::{Draft, Note, RESTORE, Snapshot, unix_millis};
+pub(crate) use split_reader::{SplitReader, open_split, tokens_are_whole};
+pub(crate) use split_writer::{EncodedSplit, SplitWriter};
+
+/// Columns of the table's types, in its order. It is read on a thread that may block.
+pub(crate) type Rows = veilql_files::read::Rows<crate::Error>;
