@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use veilql::Database;
-use veilql::service;
+use veilql::service::{AuditLog, StatementLimits, catalog};
 use veilql_gateway::{Callers, Gateway};
 
 use crate::arguments::{HostedStageFlags, Target};
@@ -92,13 +92,13 @@ impl Server {
         let limits = &self.limits;
         let result_bytes = bytes(limits.max_result_mib);
         let options = self.stage.apply(self.log.target.options(false))?;
-        let options = options.limits(service::StatementLimits {
+        let options = options.limits(StatementLimits {
             memory_bytes: bytes(limits.max_memory_mib),
             result_bytes,
             depth: limits.max_plan_depth.get().into(),
         });
         let database = self.log.target.open_with(&options).await?;
-        let log = service::open_log(&database, &self.log.path(&database))?;
+        let log = AuditLog::open(catalog(&database), &self.log.path(&database))?;
         let limits = veilql_gateway::GatewayLimits {
             message_bytes: bytes(limits.max_message_mib),
             concurrency: limits.max_queries.get().into(),
@@ -113,11 +113,11 @@ impl Audit {
         let database = self.log.target.open().await?;
         let (path, mut out) = (self.log.path(&database), io::stdout().lock());
         if self.start_new {
-            service::start_new_log(&database, &path)?;
+            AuditLog::start_new(catalog(&database), &path)?;
             say!("the next gateway starts a new log at {}", path.display());
             return Ok(());
         }
-        let has_head = service::read_log(&database, &path, |entry| -> Result<(), Failure> {
+        let has_head = AuditLog::read(catalog(&database), &path, |entry| -> Result<(), Failure> {
             Ok(writeln!(out, "{}", serde_json::to_string(&entry).map_err(Failure::other)?)?)
         })?;
         if !has_head {
@@ -131,6 +131,6 @@ impl Audit {
 
 impl Log {
     fn path(&self, database: &Database) -> PathBuf {
-        self.audit_log.clone().unwrap_or_else(|| service::usual_log_path(database))
+        self.audit_log.clone().unwrap_or_else(|| AuditLog::usual_path(catalog(database)))
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use veilql::service;
+use veilql::service::{AuditLog, catalog};
 use veilql::{Database, Rotation};
 
 use crate::arguments::{Target, announced, prompt};
@@ -159,7 +159,7 @@ impl ForgetRetired {
                 "nothing was forgotten: answer yes at a terminal, or give --yes",
             ));
         }
-        self.audit_log.iter().try_for_each(|log| service::convert_log(&database, log))?;
+        self.audit_log.iter().try_for_each(|log| AuditLog::convert(catalog(&database), log))?;
         say!("retired master keys deleted: {}", database.forget_retired_keys().await?);
         Ok(())
     }

@@ -12,12 +12,12 @@ use ballista_core::utils::default_session_builder;
 use bytes::Bytes;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::error::DataFusionError;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
 use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
+use veilql_dialect::Plan;
 use veilql_exec::error_text::kind_of_cluster_failure;
 use veilql_host::estimated_rows;
 use veilql_protocol::cluster::{Admission, Cluster, Delivery, Evidence, Executor, Origin, Stage};
@@ -33,8 +33,6 @@ use crate::host_plan::HostPlanner;
 use crate::session::job_config;
 use crate::trusted_exec::{Outline, TrustedExec};
 use crate::windows_exec::WindowsExec;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(2);

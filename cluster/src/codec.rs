@@ -8,6 +8,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use serde::{Deserialize, Serialize};
+use veilql_dialect::Plan;
 use veilql_exec::{ForgetExec, raise};
 use veilql_protocol::encoding::{from_cbor, from_ipc, to_cbor, to_ipc};
 
@@ -34,10 +35,10 @@ impl PhysicalExtensionCodec for Codec {
     fn try_decode(
         &self,
         bytes: &[u8],
-        inputs: &[Arc<dyn ExecutionPlan>],
+        inputs: &[Plan],
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let [MARK, operator @ ..] = bytes else {
             return self.0.try_decode(bytes, inputs, context, converter);
         };
@@ -59,7 +60,7 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_encode(
         &self,
-        node: Arc<dyn ExecutionPlan>,
+        node: Plan,
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {

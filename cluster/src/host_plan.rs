@@ -8,8 +8,9 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, internal_datafusion_err, project_schema};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
+use veilql_dialect::{Plan, table};
 use veilql_exec::broadcast::{SharedLeft, partition_unless};
 use veilql_exec::plan::{Tables, decode};
 use veilql_exec::session_template;
@@ -18,8 +19,6 @@ use veilql_protocol::host::{HostPlan, TokenSplit};
 
 use crate::session::job_config;
 use crate::token_scan_exec::TokenScanExec;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Rows times columns. Ballista would partition a join with more on its left, after the operators
 /// above it had been planned.
@@ -89,13 +88,7 @@ struct TokenTable {
 
 #[async_trait]
 impl TableProvider for TokenTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
+    table!(|self| self.schema);
 
     async fn scan(
         &self,

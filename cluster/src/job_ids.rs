@@ -12,9 +12,9 @@ use ballista_executor::execution_engine::{
 };
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, exec_err};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use tonic::Status;
+use veilql_dialect::Plan;
 
 fn check(id: &JobId) -> Result<()> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
@@ -42,7 +42,7 @@ impl ExecutionEngine for CheckedEngine {
         stage: usize,
         task: usize,
         partitions: Vec<usize>,
-        plan: Arc<dyn ExecutionPlan>,
+        plan: Plan,
         folder: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {

@@ -1,31 +1,27 @@
 //! A scan of token files that Ballista can divide among its tasks.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties,
+    ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
 use futures::{StreamExt, TryStreamExt, stream};
+use veilql_dialect::{Plan, operator, shown_as};
 use veilql_exec::raise;
 use veilql_protocol::encoding::{from_cbor, to_cbor};
 use veilql_protocol::host::TokenSplit;
 
 use crate::node::Node;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// - **Input.** A stock scan of splits, each with its position, since Ballista slices only the
 ///   leaves that it knows.
@@ -64,24 +60,7 @@ impl TokenScanExec {
 }
 
 impl ExecutionPlan for TokenScanExec {
-    fn name(&self) -> &str {
-        "TokenScanExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.splits]
-    }
+    operator!(|self| &self.properties, vec![&self.splits]);
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false]
@@ -121,8 +100,4 @@ impl ExecutionPlan for TokenScanExec {
     }
 }
 
-impl DisplayAs for TokenScanExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "TokenScanExec: rows={}", self.rows)
-    }
-}
+shown_as!(TokenScanExec, |self| "TokenScanExec: rows={}", self.rows);

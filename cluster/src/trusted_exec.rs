@@ -1,24 +1,23 @@
 //! One stage of the trusted plan, as Ballista sees it.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::datatypes::UInt32Type;
 use async_trait::async_trait;
 use bytes::Bytes;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{Distribution, PhysicalExpr};
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+use veilql_dialect::{Plan, operator, shown_as};
 use veilql_exec::raise;
 use veilql_protocol::cluster::{Origin, Stage};
 use veilql_protocol::stage::{HostPort, Request};
@@ -26,8 +25,6 @@ use veilql_protocol::{Fault, Id, lock};
 
 use crate::frames::{self, Frame, Routes, SCHEMA, is_shared};
 use crate::node::Node;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Has the executor's enclave run a task of a job that it holds.
 ///
@@ -193,24 +190,7 @@ impl HostPort for TaskPort {
 }
 
 impl ExecutionPlan for TrustedExec {
-    fn name(&self) -> &str {
-        "TrustedExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        self.children.iter().collect()
-    }
+    operator!(|self| &self.properties, self.children.iter().collect());
 
     fn required_input_distribution(&self) -> Vec<Distribution> {
         let Stage { tasks, inputs } = &self.outline.stage;
@@ -243,8 +223,9 @@ impl ExecutionPlan for TrustedExec {
     }
 }
 
-impl DisplayAs for TrustedExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "TrustedExec: stage={}, tasks={}", self.outline.number, self.outline.stage.tasks)
-    }
-}
+shown_as!(
+    TrustedExec,
+    |self| "TrustedExec: stage={}, tasks={}",
+    self.outline.number,
+    self.outline.stage.tasks
+);

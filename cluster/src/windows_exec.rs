@@ -1,24 +1,20 @@
 //! Carries a host subtree's rows to the trusted stage's tasks.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 use futures::StreamExt;
+use veilql_dialect::{Plan, operator, shown_as};
 use veilql_exec::raise;
 use veilql_protocol::encoding::to_ipc;
 use veilql_protocol::host::RowReference;
 
 use crate::frames::{self, Frame, Routes, SCHEMA};
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Makes a frame of Arrow IPC from each batch of row references and counts.
 ///
@@ -45,24 +41,7 @@ fn first_split(batch: &RecordBatch) -> Option<u32> {
 }
 
 impl ExecutionPlan for WindowsExec {
-    fn name(&self) -> &str {
-        "WindowsExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
-    }
+    operator!(|self| &self.properties, vec![&self.input]);
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
         vec![false]
@@ -88,8 +67,4 @@ impl ExecutionPlan for WindowsExec {
     }
 }
 
-impl DisplayAs for WindowsExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("WindowsExec")
-    }
-}
+shown_as!(WindowsExec, |self| "WindowsExec");

@@ -16,6 +16,9 @@
 
 #![forbid(unsafe_code)]
 
+#[macro_use]
+mod macros;
+
 mod aggregates;
 mod analysis;
 mod casts;
@@ -33,16 +36,21 @@ pub mod syntax;
 pub mod types;
 pub mod walk;
 
+use std::sync::Arc;
+
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
 pub use casts::{cast, one_nan};
 pub use operators::as_syntax;
 pub use optimizer::prune_columns;
 pub use physical::{EachNode, ForgetExec, config, rules as physical_rules};
+
+pub type Plan = Arc<dyn ExecutionPlan>;
 
 /// A session that can run a plan which [`optimize`] gave. `config` must start from [`config`].
 pub fn running_session(config: SessionConfig) -> SessionState {

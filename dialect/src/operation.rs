@@ -86,19 +86,7 @@ impl Datum for Operand {
 #[derive(Debug)]
 struct Function(&'static Operation);
 
-impl PartialEq for Function {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.name == other.0.name
-    }
-}
-
-impl Eq for Function {}
-
-impl Hash for Function {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.name.hash(state);
-    }
-}
+known_by_name!(Function, 0.name);
 
 impl ScalarUDFImpl for Function {
     fn name(&self) -> &str {

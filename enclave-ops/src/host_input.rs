@@ -2,7 +2,6 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -14,19 +13,17 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics, resources_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
-};
+use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
+use veilql_dialect::{Plan, operator, shown_as, table};
 use veilql_exec::raise;
 use veilql_protocol::encoding::{from_cbor, from_ipc};
 use veilql_protocol::host::index;
@@ -140,13 +137,7 @@ pub(crate) struct HostInputTable(pub Arc<HostInput>);
 
 #[async_trait]
 impl TableProvider for HostInputTable {
-    fn schema(&self) -> SchemaRef {
-        self.0.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
+    table!(|self| self.0.schema);
 
     /// The planner has already narrowed the schema to the projection.
     async fn scan(
@@ -155,7 +146,7 @@ impl TableProvider for HostInputTable {
         _: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let HostInput { schema, order, .. } = &*self.0;
         let estimate = self.0.estimate().await?.map(index);
 
@@ -209,29 +200,9 @@ impl HostInputExec {
 }
 
 impl ExecutionPlan for HostInputExec {
-    fn name(&self) -> &str {
-        "HostInputExec"
-    }
+    operator!(|self| &self.properties, Vec::new());
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        Vec::new()
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         Ok(self)
     }
 
@@ -275,8 +246,4 @@ impl ExecutionPlan for HostInputExec {
     }
 }
 
-impl DisplayAs for HostInputExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "HostInputExec: input={}", self.input.input)
-    }
-}
+shown_as!(HostInputExec, |self| "HostInputExec: input={}", self.input.input);

@@ -13,6 +13,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, stream};
+use veilql_dialect::Plan;
 use veilql_protocol::lock;
 
 /// Operators that ask for rows whatever their values. Under these alone, a source may stop early.
@@ -36,13 +37,13 @@ type Slot = Arc<Mutex<Option<SendableRecordBatchStream>>>;
 
 /// The streams of one source. The plan only borrows them, since it drops those that it abandons.
 pub(crate) struct Leftovers {
-    source: Arc<dyn ExecutionPlan>,
+    source: Plan,
     /// The partitions that were started, and their streams. `None` once the plan has finished.
     lent: Mutex<Option<(BTreeSet<usize>, Vec<Slot>)>>,
 }
 
 impl Leftovers {
-    pub fn of(source: Arc<dyn ExecutionPlan>) -> Self {
+    pub fn of(source: Plan) -> Self {
         Self { source, lent: Mutex::new(Some(Default::default())) }
     }
 

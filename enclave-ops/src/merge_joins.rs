@@ -8,11 +8,9 @@ use arrow::compute::SortOptions;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
 use veilql_dialect::EachNode;
-
-type Plan = Arc<dyn ExecutionPlan>;
+use veilql_dialect::Plan;
 
 /// It comes first, since `rules` add the sorts.
 pub(crate) fn add_to(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {

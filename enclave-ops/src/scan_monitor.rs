@@ -1,18 +1,17 @@
 //! Watches the rows that enter the trusted stage, for the task's summary.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::task::Poll;
 
 use datafusion::common::Result;
 use datafusion::common::runtime::JoinSet;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, stream};
+use veilql_dialect::{Plan, operator, shown_as};
 use veilql_exec::scan::label_of;
 use veilql_protocol::encoding::without_unused_strings;
 
@@ -38,20 +37,16 @@ struct ScanProgress {
 
 impl ScanMonitors {
     /// Puts a monitor over each source. The plan is already optimised, so no rule is hindered.
-    pub fn watch(
-        &mut self,
-        plan: Arc<dyn ExecutionPlan>,
-        compact: bool,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    pub fn watch(&mut self, plan: Plan, compact: bool) -> Result<Plan> {
         self.watch_below(plan, compact, false).data()
     }
 
     fn watch_below(
         &mut self,
-        input: Arc<dyn ExecutionPlan>,
+        input: Plan,
         compact: bool,
         is_steered: bool,
-    ) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    ) -> Result<Transformed<Plan>> {
         let scan = label_of(input.as_ref());
         if scan.is_none() && !input.is::<HostInputExec>() {
             let is_steered = is_steered || !is_blind_to_values(input.as_ref());
@@ -95,40 +90,20 @@ impl ScanMonitors {
 /// Passes its input's rows on unchanged.
 #[derive(Clone, Debug)]
 struct ScanMonitorExec {
-    input: Arc<dyn ExecutionPlan>,
+    input: Plan,
     progress: Arc<ScanProgress>,
     /// Whether each batch is given its own copy of its strings.
     compact: bool,
 }
 
 impl ExecutionPlan for ScanMonitorExec {
-    fn name(&self) -> &str {
-        "ScanMonitorExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
+    operator!(|self| self.input.properties(), vec![&self.input]);
 
     fn maintains_input_order(&self) -> Vec<bool> {
         vec![true]
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         Ok(Arc::new(Self { input: children.swap_remove(0), ..Self::clone(&self) }))
     }
 
@@ -165,8 +140,8 @@ impl ExecutionPlan for ScanMonitorExec {
     }
 }
 
-impl DisplayAs for ScanMonitorExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "ScanMonitorExec: rows={}", self.progress.rows.load(Ordering::Relaxed))
-    }
-}
+shown_as!(
+    ScanMonitorExec,
+    |self| "ScanMonitorExec: rows={}",
+    self.progress.rows.load(Ordering::Relaxed)
+);

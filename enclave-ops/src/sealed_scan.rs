@@ -12,13 +12,14 @@ use bytes::Bytes;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::arrow_reader::RowSelection;
 use parquet::file::metadata::ParquetMetaData;
+use veilql_dialect::{Plan, table};
 use veilql_exec::raise;
 use veilql_exec::scan::{ScanSplit, SplitFile, first_row, scan, with_references};
 use veilql_protocol::Fault;
@@ -120,13 +121,7 @@ pub(crate) struct SealedTable {
 
 #[async_trait]
 impl TableProvider for SealedTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
+    table!(|self| self.schema);
 
     /// The planner has already narrowed the schema to the projection.
     async fn scan(
@@ -135,7 +130,7 @@ impl TableProvider for SealedTable {
         _: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let stored = (self.stored())
             .map(|(field, column)| Field::clone(field).with_name(stored_column_name(column)));
         let stored = Arc::new(Schema::new(stored.collect::<Vec<_>>()));

@@ -6,7 +6,7 @@ use datafusion::common::Result;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::physical_plan::ExecutionPlan;
+use veilql_dialect::Plan;
 use veilql_exec::broadcast::partition_unless;
 use veilql_exec::plan::{decode, prepare};
 use veilql_exec::session_config;
@@ -30,7 +30,7 @@ const COMBINER_TRIAL_ROWS: usize = 1 << 20;
 
 /// A job that is ready to run.
 pub(crate) struct Planned {
-    pub plan: Arc<dyn ExecutionPlan>,
+    pub plan: Plan,
     pub state: SessionState,
     pub sources: Arc<Sources>,
     pub spills: Arc<Spills>,

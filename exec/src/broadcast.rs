@@ -1,15 +1,12 @@
 //! Which joins can run on several machines, each with its own copy of the left side.
 
-use std::sync::Arc;
-
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, Result};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode,
 };
-
-type Plan = Arc<dyn ExecutionPlan>;
+use veilql_dialect::Plan;
 
 /// A join whose partitions all use the whole of its left side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,7 +17,6 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::expr_rewriter::rewrite_sort_cols_by_aggs;
 use datafusion::logical_expr::{
     Expr, Extension, FetchType, LogicalPlan, LogicalPlanBuilder, Projection, Sort, TableScan,
-    TableType,
 };
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -25,6 +24,7 @@ use datafusion_proto::bytes::{
     logical_plan_from_bytes_with_extension_codec, logical_plan_to_bytes_with_extension_codec,
 };
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
+use veilql_dialect::{Plan, table};
 
 /// Stands for a table in a plan that is about to be sent.
 #[derive(Debug)]
@@ -35,13 +35,7 @@ pub struct NumberedTable {
 
 #[async_trait]
 impl TableProvider for NumberedTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
+    table!(|self| self.schema);
 
     async fn scan(
         &self,
@@ -49,7 +43,7 @@ impl TableProvider for NumberedTable {
         _: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         internal_err!("a numbered table is scanned only where its plan is sent")
     }
 }
@@ -73,14 +67,14 @@ pub fn decode(bytes: &[u8], state: &SessionState, tables: Arc<dyn Tables>) -> Re
 }
 
 /// Plans the execution of a plan that is already optimised.
-pub async fn prepare(plan: &LogicalPlan, state: &SessionState) -> Result<Arc<dyn ExecutionPlan>> {
+pub async fn prepare(plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
     let plan = state.query_planner().create_physical_plan(plan, state).await?;
     plan.transform_up(|node| Ok(yielding_if_a_join(node))).data()
 }
 
 /// DataFusion gives up its thread only as it reads. A join can make rows for hours from one batch,
 /// and could not be cancelled meanwhile.
-fn yielding_if_a_join(node: Arc<dyn ExecutionPlan>) -> Transformed<Arc<dyn ExecutionPlan>> {
+fn yielding_if_a_join(node: Plan) -> Transformed<Plan> {
     match node.name().ends_with("JoinExec") {
         true => Transformed::yes(Arc::new(CooperativeExec::new(node))),
         false => Transformed::no(node),

@@ -34,6 +34,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection};
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
+use veilql_dialect::Plan;
 use veilql_protocol::Fault;
 use veilql_protocol::host::RowReference;
 
@@ -105,7 +106,7 @@ pub fn scan(
     schema: TableSchema,
     splits: Vec<ScanSplit>,
     projection: Vec<ProjectionExpr>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let mut statistics = Statistics::try_merge_iter(
         splits.iter().map(|split| &split.statistics),
         schema.file_schema(),
@@ -141,7 +142,7 @@ pub fn scan(
     let config = FileScanConfigBuilder::new(url, Arc::new(source))
         .with_file_groups(groups)
         .with_statistics(statistics);
-    let scan: Arc<dyn ExecutionPlan> = DataSourceExec::from_data_source(config.build());
+    let scan: Plan = DataSourceExec::from_data_source(config.build());
     let projection = ProjectionExec::try_new(projection, scan.clone())?;
     Ok(scan.try_swapping_with_projection(&projection)?.unwrap_or_else(|| Arc::new(projection)))
 }
@@ -169,7 +170,7 @@ pub fn splits_of(plan: &dyn ExecutionPlan) -> Vec<Vec<usize>> {
 pub fn narrowed(
     plan: &dyn ExecutionPlan,
     kept: &HashMap<usize, Option<RowSelection>>,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let config = config_of(plan).ok_or_else(|| internal_datafusion_err!("not a scan"))?;
     let file = |file: &PartitionedFile| {
         Some(with_rows(file.clone(), kept.get(&position_of(file)?)?.clone()))

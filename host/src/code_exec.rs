@@ -22,6 +22,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use futures::StreamExt;
+use veilql_dialect::{Plan, operator};
 
 use crate::code_book::{CODE_TYPE, CodeBook, NewTokens, codes_of_rows};
 use crate::token_file::SplitFilter;
@@ -34,7 +35,7 @@ use crate::token_file::SplitFilter;
 /// - **Leakage.** None: the host learns from codes only what it can from tokens.
 #[derive(Clone, Debug)]
 pub(crate) struct CodeExec {
-    input: Arc<dyn ExecutionPlan>,
+    input: Plan,
     columns: Vec<CodedColumn>,
     split_filter: Arc<SplitFilter>,
     /// Overrides the input's own guess.
@@ -57,7 +58,7 @@ pub(crate) fn coded_field(field: &Field) -> Field {
 impl CodeExec {
     /// `columns` has an entry for each of the input's.
     pub fn new(
-        input: Arc<dyn ExecutionPlan>,
+        input: Plan,
         columns: Vec<CodedColumn>,
         split_filter: Arc<SplitFilter>,
         rows: Option<usize>,
@@ -79,17 +80,7 @@ impl CodeExec {
 }
 
 impl ExecutionPlan for CodeExec {
-    fn name(&self) -> &str {
-        "CodeExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
+    operator!(|self| &self.properties, vec![&self.input], with_expressions);
 
     /// Repartitioning would mix the dictionaries of different splits.
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {
@@ -124,7 +115,7 @@ impl ExecutionPlan for CodeExec {
         _: FilterPushdownPhase,
         pushed: ChildPushdownResult,
         _: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+    ) -> Result<FilterPushdownPropagation<Plan>> {
         for result in &pushed.parent_filters {
             self.split_filter
                 .add(&result.filter, &self.schema(), |index| self.columns[index].book.clone())?;
@@ -132,10 +123,7 @@ impl ExecutionPlan for CodeExec {
         Ok(FilterPushdownPropagation::if_all(pushed))
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         Ok(Arc::new(Self::new(
             children.swap_remove(0),
             self.columns.clone(),

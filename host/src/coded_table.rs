@@ -13,9 +13,10 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{Expr, TableType, lit};
+use datafusion::logical_expr::{Expr, lit};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
+use veilql_dialect::{Plan, table};
 
 use crate::code_book::{CodeBook, Ranks};
 use crate::code_exec::{CodeExec, CodedColumn, coded_field};
@@ -83,11 +84,11 @@ impl CodedTable {
 
     fn coded(
         &self,
-        input: Arc<dyn ExecutionPlan>,
+        input: Plan,
         books: &Books,
         split_filter: Arc<SplitFilter>,
         rows: Option<usize>,
-    ) -> Arc<dyn ExecutionPlan> {
+    ) -> Plan {
         if books.is_empty() && rows.is_none() {
             return input;
         }
@@ -103,13 +104,7 @@ impl CodedTable {
 
 #[async_trait]
 impl TableProvider for CodedTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
+    table!(|self| self.schema);
 
     /// The schema is the projection already.
     async fn scan(
@@ -118,7 +113,7 @@ impl TableProvider for CodedTable {
         _: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let split_filter = Arc::<SplitFilter>::default();
         let tokens = self.tokens.read(state, &self.read, split_filter.clone())?;
         let coded = self.coded(tokens, &self.before_filter, split_filter, None);

@@ -8,15 +8,15 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
 use futures::{StreamExt, TryFutureExt, stream};
+use veilql_dialect::{Plan, operator, shown_as};
 use veilql_exec::raise;
 use veilql_protocol::stage::TrustedStage;
 
@@ -47,7 +47,7 @@ static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 ///   the job, spills and output, and the timing of it all.
 #[derive(Clone)]
 pub struct EnclaveExec {
-    inputs: Vec<Arc<dyn ExecutionPlan>>,
+    inputs: Vec<Plan>,
     job: Bytes,
     stage: Arc<dyn TrustedStage>,
     store: Store,
@@ -56,7 +56,7 @@ pub struct EnclaveExec {
 
 impl EnclaveExec {
     pub(crate) fn new(
-        inputs: Vec<Arc<dyn ExecutionPlan>>,
+        inputs: Vec<Plan>,
         job: Bytes,
         stage: Arc<dyn TrustedStage>,
         store: Store,
@@ -72,29 +72,9 @@ impl EnclaveExec {
 }
 
 impl ExecutionPlan for EnclaveExec {
-    fn name(&self) -> &str {
-        "EnclaveExec"
-    }
+    operator!(|self| &self.properties, self.inputs.iter().collect());
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.inputs.iter().collect()
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, inputs: Vec<Plan>) -> Result<Plan> {
         Ok(Arc::new(Self { inputs, ..Self::clone(&self) }))
     }
 
@@ -115,11 +95,7 @@ fn one_row(frame: Bytes) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(SCHEMA.clone(), vec![Arc::new(column)])?)
 }
 
-impl DisplayAs for EnclaveExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "EnclaveExec: job=sealed, inputs={}", self.inputs.len())
-    }
-}
+shown_as!(EnclaveExec, |self| "EnclaveExec: job=sealed, inputs={}", self.inputs.len());
 
 impl fmt::Debug for EnclaveExec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -3,16 +3,13 @@
 //! DataFusion builds on the one with fewer rows. But only the other side's scans can skip splits
 //! that have no partner, and a few rows may come of a large scan.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use veilql_dialect::Plan;
 
 use crate::selectivity::estimated_rows;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// As many as DataFusion will gather in one hash table for all partitions.
 const SMALL_ROWS: usize = 128 << 10;

@@ -28,7 +28,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::physical_plan::{ExecutionPlan, collect, displayable, execute_stream};
+use datafusion::physical_plan::{collect, displayable, execute_stream};
 use veilql_exec::{fault_of, plan, raise, session_config};
 use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
@@ -42,6 +42,7 @@ pub use session::PlanLimits;
 pub use spill::SpillFiles;
 pub use store::Store;
 use token_scan::{TokenTable, TokenTables};
+use veilql_dialect::Plan;
 
 /// A host in this process: the client's own, or a server's.
 pub struct LocalHost {
@@ -88,7 +89,7 @@ impl LocalHost {
         job: Bytes,
         stage: Arc<dyn TrustedStage>,
         store: &Store,
-    ) -> Result<(Arc<dyn ExecutionPlan>, SessionState)> {
+    ) -> Result<(Plan, SessionState)> {
         let mut state = self.template.clone();
         *state.config_mut() =
             session_config(self.limits.map_or(plan.partitions, |limits| limits.threads));

@@ -9,6 +9,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::EmptyRecordBatchStream;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
+use veilql_dialect::Plan;
 use veilql_exec::fault_of;
 use veilql_protocol::encoding::{to_cbor, to_ipc};
 use veilql_protocol::name::ObjectName;
@@ -32,12 +33,12 @@ pub(crate) struct Port {
 }
 
 struct Input {
-    plan: Arc<dyn ExecutionPlan>,
+    plan: Plan,
     stream: tokio::sync::Mutex<Option<SendableRecordBatchStream>>,
 }
 
 impl Port {
-    pub fn new(inputs: &[Arc<dyn ExecutionPlan>], store: Store, context: Arc<TaskContext>) -> Self {
+    pub fn new(inputs: &[Plan], store: Store, context: Arc<TaskContext>) -> Self {
         let inputs =
             inputs.iter().map(|plan| Input { plan: plan.clone(), stream: Default::default() });
         Self {

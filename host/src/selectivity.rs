@@ -3,17 +3,16 @@
 //!
 //! The rules are System R's (Selinger et al., 1979).
 
-use std::sync::Arc;
-
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use veilql_dialect::Plan;
 
 const UNKNOWN_EQUALITY: f64 = 0.1;
 const OPEN_RANGE: f64 = 1.0 / 3.0;
 const ANY_OTHER: f64 = 0.5;
 
-pub fn estimated_rows(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+pub fn estimated_rows(plan: &Plan) -> Option<usize> {
     let statistics =
         StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new()).ok()?;
     statistics.num_rows.get_value().copied()

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics, internal_datafusion_err, project_schema};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_plan::ExecutionPlan;
+use veilql_dialect::{Plan, table};
 use veilql_exec::plan::Tables;
 use veilql_exec::scan::{ScanSplit, first_row, scan, with_references};
 use veilql_protocol::host::{REFERENCE_COLUMN, TokenSplit, stored_name};
@@ -53,13 +54,7 @@ pub(crate) struct TokenTable {
 
 #[async_trait]
 impl TableProvider for TokenTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
+    table!(|self| self.schema);
 
     async fn scan(
         &self,
@@ -67,7 +62,7 @@ impl TableProvider for TokenTable {
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         self.read(state, project_schema(&self.schema, projection)?.as_ref(), Arc::default())
     }
 }
@@ -121,7 +116,7 @@ impl TokenTable {
         state: &dyn Session,
         wanted: &Schema,
         filter: Arc<SplitFilter>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         // Ruling out the only split would seldom repay the look.
         let filter = if self.splits.len() > 1 { filter } else { Arc::default() };
         let stored = (wanted.fields().iter())

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use veilql::service;
+use veilql::service::{AuditLog, catalog};
 use veilql::{Database, LoadOptions, Placement};
 
 use super::{assert_no_bug, bytes_like};
@@ -39,7 +39,10 @@ async fn keyrings_state_files_pins_and_audit_logs() {
             entries.push(format!("{entry:?}"));
             Ok::<_, veilql::Error>(())
         };
-        assert_no_bug(&service::read_log(&database, &scratch.write("mutated", log), note), log);
+        assert_no_bug(
+            &AuditLog::read(catalog(&database), &scratch.write("mutated", log), note),
+            log,
+        );
         entries
     };
     let log = [fs::read(scratch.path("audit")).unwrap()];

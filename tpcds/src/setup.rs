@@ -24,15 +24,23 @@ pub(crate) enum Setup {
 
 impl Setup {
     /// Its `SET` statements, and its others.
-    fn statements(self) -> (Vec<&'static str>, Vec<&'static str>) {
-        let script = match self {
-            Self::Sealed => include_str!("../setups/sealed.sql"),
-            Self::Det => include_str!("../setups/det.sql"),
-            Self::Ope => include_str!("../setups/ope.sql"),
-            Self::Sgx => include_str!("../setups/sgx.sql"),
+    fn statements(self) -> (Vec<String>, Vec<String>) {
+        let det = include_str!("../setups/det.sql");
+        let sealed = |line: &str| match line.split_once(" ENCRYPTED WITH") {
+            Some((column, rest)) => {
+                format!("{column}{}\n", if rest.ends_with(',') { "," } else { "" })
+            }
+            None => format!("{line}\n"),
         };
-        let is_setting = |statement: &&str| statement.lines().any(|line| line.starts_with("SET "));
-        veilql::statements(script).into_iter().partition(is_setting)
+        let script = match self {
+            Self::Sealed => det.lines().map(sealed).collect(),
+            Self::Det => det.to_owned(),
+            Self::Ope => det.to_owned() + include_str!("../setups/ope.sql"),
+            Self::Sgx => include_str!("../setups/sgx.sql").to_owned(),
+        };
+        let is_setting =
+            |statement: &String| statement.lines().any(|line| line.starts_with("SET "));
+        veilql::statements(&script).into_iter().map(str::to_owned).partition(is_setting)
     }
 }
 
@@ -58,7 +66,7 @@ impl Store {
             .enclave_runner(runner);
         let database = Database::create(&folder, &options).await?;
         for statement in setup.statements().1 {
-            database.sql(statement).await?;
+            database.sql(&statement).await?;
         }
         Ok((Self { setup, folder, options }, database))
     }
@@ -72,8 +80,8 @@ impl Store {
         let database =
             Database::open(&self.folder, &self.options.clone().placement(placement)).await?;
         let integrity = strict.then_some("SET veilql.integrity = 'strict'");
-        for statement in self.setup.statements().0.into_iter().chain(integrity).chain(["SELECT 1"])
-        {
+        let (settings, _) = self.setup.statements();
+        for statement in settings.iter().map(String::as_str).chain(integrity).chain(["SELECT 1"]) {
             database.sql(statement).await?;
         }
         Ok(database)

@@ -3,7 +3,7 @@
 //! DataFusion's grouped `corr` loses the spread of large values, its `regr_r2` of a constant is
 //! NULL, and its `regr_count` is unsigned.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array};
@@ -97,19 +97,7 @@ impl Formula {
     }
 }
 
-impl PartialEq for Formula {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Formula {}
-
-impl Hash for Formula {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.name.hash(hasher);
-    }
-}
+known_by_name!(Formula, name);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Statistic {

@@ -14,37 +14,21 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, Filter, LogicalPlan, Operator, Window, binary_expr, lit,
 };
 use datafusion::optimizer::push_down_filter::PushDownFilter;
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
+use super::Rewritten;
 use crate::walk::node_has;
 
-#[derive(Debug)]
-pub(super) struct FilterPushdown;
-
-impl OptimizerRule for FilterPushdown {
-    fn name(&self) -> &str {
-        "filter_pushdown"
+pub(super) fn push(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
+    if !matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_)) {
+        return Ok(Transformed::no(plan));
     }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::TopDown)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        if !matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_)) {
-            return Ok(Transformed::no(plan));
-        }
-        let (conditions, mut input) = unstacked(plan);
-        let (moved, held): (Vec<_>, Vec<_>) =
-            conditions.into_iter().map(column_first).partition(|it| can_pass(it, &input));
-        let on_each_pair = take_volatile_on(&mut input);
-        let pushed = PushDownFilter::new().rewrite(filtered(input, moved)?, config)?.data;
-        filtered(with_on(pushed, on_each_pair), held).map(Transformed::yes)
-    }
+    let (conditions, mut input) = unstacked(plan);
+    let (moved, held): (Vec<_>, Vec<_>) =
+        conditions.into_iter().map(column_first).partition(|it| can_pass(it, &input));
+    let on_each_pair = take_volatile_on(&mut input);
+    let pushed = PushDownFilter::new().rewrite(filtered(input, moved)?, config)?.data;
+    filtered(with_on(pushed, on_each_pair), held).map(Transformed::yes)
 }
 
 /// The conditions of the filters at the top of `plan`, the lowest first, and what is below them.

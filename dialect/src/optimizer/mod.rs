@@ -12,6 +12,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::ApplyOrder::{self, BottomUp, TopDown};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
@@ -30,7 +31,7 @@ pub(crate) use join_keys::finish as finish_join_keys;
 pub(crate) use unique_keys::forget as forget_unique_keys;
 pub use unique_keys::prune_columns;
 
-use crate::subqueries::Leftovers;
+use crate::subqueries::join_leftovers;
 
 type Rewritten = Result<Transformed<LogicalPlan>>;
 
@@ -38,40 +39,44 @@ type Rewritten = Result<Transformed<LogicalPlan>>;
 pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     vec![
         Arc::new(OptimizeUnions::new()),
-        Arc::new(simplify::Simplify),
-        Arc::new(Rule("plain_groups", unique_keys::plain_groups)),
-        Arc::new(Rule("narrow_joins", unique_keys::narrow_joins)),
+        Arc::new(Rule("simplify", Some(BottomUp), simplify::simplify)),
+        Arc::new(Rule("plain_groups", None, unique_keys::plain_groups)),
+        Arc::new(Rule("narrow_joins", None, unique_keys::narrow_joins)),
         Arc::new(DecorrelatePredicateSubquery::new()),
         Arc::new(ScalarSubqueryToJoin::new()),
         Arc::new(DecorrelateLateralJoin::new()),
         // Straight after the three rules that make joins of subqueries.
-        Arc::new(Leftovers),
-        Arc::new(Rule("extract_join_keys", join_keys::extract)),
+        Arc::new(Rule("leftover_subqueries", None, join_leftovers)),
+        Arc::new(Rule("extract_join_keys", None, join_keys::extract)),
         Arc::new(EliminateFilter::new()),
-        Arc::new(Rule("reorder_joins", join_keys::reorder)),
+        Arc::new(Rule("reorder_joins", None, join_keys::reorder)),
         Arc::new(EliminateLimit::new()),
         Arc::new(PropagateEmptyRelation::new()),
         Arc::new(EliminateOuterJoin::new()),
         // Before filters move, since they cannot pass a limit.
         Arc::new(PushDownLimit::new()),
-        Arc::new(filter_pushdown::FilterPushdown),
-        Arc::new(single_distinct::SingleDistinct),
+        Arc::new(Rule("filter_pushdown", Some(TopDown), filter_pushdown::push)),
+        Arc::new(Rule("single_distinct", Some(TopDown), single_distinct::group)),
         Arc::new(EliminateGroupByConstant::new()),
         Arc::new(CommonSubexprEliminate::new()),
-        Arc::new(Rule("prune_columns", unique_keys::prune)),
+        Arc::new(Rule("prune_columns", None, unique_keys::prune)),
     ]
 }
 
-/// A named rewrite of the whole plan.
+/// A named rewrite of each node, in the order that is given, or else of the whole plan.
 #[derive(Debug)]
-struct Rule(&'static str, fn(LogicalPlan, &dyn OptimizerConfig) -> Rewritten);
+struct Rule(&'static str, Option<ApplyOrder>, fn(LogicalPlan, &dyn OptimizerConfig) -> Rewritten);
 
 impl OptimizerRule for Rule {
     fn name(&self) -> &str {
         self.0
     }
 
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.1
+    }
+
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
-        self.1(plan, config)
+        self.2(plan, config)
     }
 }

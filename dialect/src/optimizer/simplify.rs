@@ -16,41 +16,25 @@ use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit,
 };
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_expr::create_physical_expr;
 
+use super::Rewritten;
 use super::logic;
 use crate::casts;
 use crate::types::widens;
 use crate::walk::map_named;
 
-#[derive(Debug)]
-pub(super) struct Simplify;
-
-impl OptimizerRule for Simplify {
-    fn name(&self) -> &str {
-        "simplify"
-    }
-
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        let mut properties = ExecutionProps::new();
-        properties.config_options = Some(config.options());
-        map_named(plan, |expression, schema| {
-            let context = SimplifyContext::builder()
-                .with_schema(schema.clone())
-                .with_config_options(config.options())
-                .with_query_execution_start_time(config.query_execution_start_time());
-            Simplifier { context: context.build(), properties: &properties }.all(expression)
-        })
-    }
+pub(super) fn simplify(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
+    let mut properties = ExecutionProps::new();
+    properties.config_options = Some(config.options());
+    map_named(plan, |expression, schema| {
+        let context = SimplifyContext::builder()
+            .with_schema(schema.clone())
+            .with_config_options(config.options())
+            .with_query_execution_start_time(config.query_execution_start_time());
+        Simplifier { context: context.build(), properties: &properties }.all(expression)
+    })
 }
 
 struct Simplifier<'a> {

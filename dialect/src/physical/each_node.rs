@@ -1,14 +1,11 @@
 //! Makes a physical rule of a function that rewrites one node.
 
-use std::sync::Arc;
-
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::Plan;
 
 /// A named physical rule that rewrites one node at a time, from the leaves up.
 #[derive(Debug)]

@@ -4,11 +4,9 @@
 //! constant or in order. Those beliefs outlive an outer join's NULLs, are merged across a union's
 //! branches, and give a join's rows the order of both its sides.
 
-use std::fmt;
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::equivalence::{EquivalenceClass, EquivalenceGroup};
@@ -19,7 +17,7 @@ use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation,
 };
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{ExecutionPlan, PlanProperties};
 
 use super::Plan;
 
@@ -60,17 +58,7 @@ fn is_sound(class: &EquivalenceClass, believed: &EquivalenceProperties) -> bool 
 }
 
 impl ExecutionPlan for ForgetExec {
-    fn name(&self) -> &str {
-        "ForgetExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
-    }
+    operator!(|self| &self.properties, vec![&self.input]);
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         Ok(Arc::new(Self::try_new(children.swap_remove(0))?))
@@ -82,13 +70,6 @@ impl ExecutionPlan for ForgetExec {
 
     fn cardinality_effect(&self) -> CardinalityEffect {
         CardinalityEffect::Equal
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
@@ -130,8 +111,4 @@ impl ExecutionPlan for ForgetExec {
     }
 }
 
-impl DisplayAs for ForgetExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+shown_as!(ForgetExec, |self| "ForgetExec");

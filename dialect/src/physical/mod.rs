@@ -26,10 +26,10 @@ use datafusion::physical_plan::projection::remove_unnecessary_projections;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::prelude::SessionConfig;
 
+use crate::Plan;
+
 pub use each_node::EachNode;
 pub use forget::ForgetExec;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// The settings that a statement's meaning depends on.
 pub fn config() -> SessionConfig {

@@ -6,12 +6,11 @@
 //! unlike a top-k (#25999), and keep a filter from one round of a recursion for the next (#26669).
 
 use std::collections::HashSet;
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinType, Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
@@ -19,6 +18,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter_pushdown::{
     ChildFilterDescription, FilterDescription, FilterPushdownPhase,
@@ -26,21 +26,18 @@ use datafusion::physical_plan::filter_pushdown::{
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+
+use crate::Plan;
 
 #[derive(Debug)]
 pub(super) struct Guarded(pub FilterPushdown);
 
 impl PhysicalOptimizerRule for Guarded {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        config: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         if plan.exists(|node| Ok(node.is::<RecursiveQueryExec>()))? {
             return Ok(plan);
         }
-        let fence = |input: Arc<dyn ExecutionPlan>| {
+        let fence = |input: Plan| {
             let mut open = unambiguous_columns(input.as_ref());
             open.retain(|&column| can_be_tested_below(input.as_ref(), column));
             Ok(match open.len() == input.schema().fields().len() {
@@ -48,7 +45,7 @@ impl PhysicalOptimizerRule for Guarded {
                 false => Transformed::yes(Arc::new(Fence { input, open }) as _),
             })
         };
-        let unfence = |node: Arc<dyn ExecutionPlan>| {
+        let unfence = |node: Plan| {
             let input = node.downcast_ref::<Fence>().map(|fence| fence.input.clone());
             Ok(input.map_or(Transformed::no(node), Transformed::yes))
         };
@@ -101,29 +98,12 @@ fn repeated_names(schemas: &[SchemaRef]) -> HashSet<&String> {
 /// Lets through only filters on the `open` columns. It exists only while the rule runs.
 #[derive(Debug)]
 struct Fence {
-    input: Arc<dyn ExecutionPlan>,
+    input: Plan,
     open: HashSet<usize>,
 }
 
 impl ExecutionPlan for Fence {
-    fn name(&self) -> &str {
-        "Fence"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    operator!(|self| self.input.properties(), vec![&self.input]);
 
     fn gather_filters_for_pushdown(
         &self,
@@ -139,10 +119,7 @@ impl ExecutionPlan for Fence {
         Ok(FilterDescription::new().with_child(child))
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         Ok(Arc::new(Self { input: children.swap_remove(0), open: self.open.clone() }))
     }
 
@@ -151,8 +128,4 @@ impl ExecutionPlan for Fence {
     }
 }
 
-impl DisplayAs for Fence {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+shown_as!(Fence, |self| "Fence");

@@ -10,41 +10,31 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
 use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
-use datafusion::optimizer::{Optimizer, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{Optimizer, OptimizerConfig};
 
 use super::is_test;
 use crate::walk::node_has;
 
 /// Must come straight after the rules that make the joins.
-#[derive(Debug)]
-pub struct Leftovers;
-
-impl OptimizerRule for Leftovers {
-    fn name(&self) -> &str {
-        "leftover_subqueries"
-    }
-
-    fn rewrite(
-        &self,
-        plan: LogicalPlan,
-        config: &dyn OptimizerConfig,
-    ) -> Result<Transformed<LogicalPlan>> {
-        let mut plan = Transformed::no(plan);
-        while let Some(limit) = limit_met(&plan.data)? {
-            // A pass makes only one join of a chain of LATERALs.
-            let joins = Optimizer::with_rules(vec![
-                Arc::new(DecorrelatePredicateSubquery::new()),
-                Arc::new(ScalarSubqueryToJoin::new()),
-                Arc::new(DecorrelateLateralJoin::new()),
-            ]);
-            let next = joins.optimize(plan.data.clone(), config, |_, _| {})?;
-            if next == plan.data {
-                return not_impl_err!("{limit}");
-            }
-            plan = Transformed::yes(next);
+pub(crate) fn join_leftovers(
+    plan: LogicalPlan,
+    config: &dyn OptimizerConfig,
+) -> Result<Transformed<LogicalPlan>> {
+    let mut plan = Transformed::no(plan);
+    while let Some(limit) = limit_met(&plan.data)? {
+        // A pass makes only one join of a chain of LATERALs.
+        let joins = Optimizer::with_rules(vec![
+            Arc::new(DecorrelatePredicateSubquery::new()),
+            Arc::new(ScalarSubqueryToJoin::new()),
+            Arc::new(DecorrelateLateralJoin::new()),
+        ]);
+        let next = joins.optimize(plan.data.clone(), config, |_, _| {})?;
+        if next == plan.data {
+            return not_impl_err!("{limit}");
         }
-        Ok(plan)
+        plan = Transformed::yes(next);
     }
+    Ok(plan)
 }
 
 fn limit_met(plan: &LogicalPlan) -> Result<Option<&'static str>> {

@@ -13,7 +13,7 @@ use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
 
 pub(crate) use correlation::correlations;
-pub use leftovers::Leftovers;
+pub(crate) use leftovers::join_leftovers;
 pub(crate) use no_row::allow_null;
 pub(crate) use truth::tests;
 

@@ -4,11 +4,10 @@
 //! [`Padding`]: the rows of each split, the kinds of operator and the types of the columns. No
 //! statistic or constant counts, but for a limit of more than [`FEW_ROWS`].
 
-use std::sync::Arc;
-
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::union::InterleaveExec;
+use veilql_dialect::Plan;
 use veilql_exec::scan::{label_of, splits_of};
 use veilql_protocol::lock;
 
@@ -72,7 +71,7 @@ pub(super) fn bounds(
 }
 
 /// Whether the node's rows are groups, which are or will be routed by the keys that made them.
-fn gives_groups(node: &Arc<dyn ExecutionPlan>, output: &Output, fragments: &[Fragment]) -> bool {
+fn gives_groups(node: &Plan, output: &Output, fragments: &[Fragment]) -> bool {
     if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
         return *aggregate.mode() == AggregateMode::Partial || matches!(output, Output::Gathered);
     }
@@ -84,7 +83,7 @@ fn gives_groups(node: &Arc<dyn ExecutionPlan>, output: &Output, fragments: &[Fra
     matches!(node.children()[..], [only] if gives_groups(only, output, fragments))
 }
 
-fn any_input(node: &Arc<dyn ExecutionPlan>, test: &impl Fn(usize) -> bool) -> bool {
+fn any_input(node: &Plan, test: &impl Fn(usize) -> bool) -> bool {
     node.downcast_ref::<ReceiveExec>().is_some_and(|input| test(input.stage as usize))
         || node.children().into_iter().any(|child| any_input(child, test))
 }
@@ -98,7 +97,7 @@ struct Guesses<'a> {
 
 impl Guesses<'_> {
     /// In the node's largest partition. A filter passes every row, and a join matches each once.
-    fn rows(&self, node: &Arc<dyn ExecutionPlan>) -> f64 {
+    fn rows(&self, node: &Plan) -> f64 {
         let inputs = node.children().into_iter().map(|child| {
             // A lone task may gather several partitions into one.
             self.rows(child) * f64::from((partitions(child) / partitions(node).max(1)).max(1))
@@ -129,7 +128,7 @@ impl Guesses<'_> {
         received / reducers.sqrt()
     }
 
-    fn rows_of_leaf(&self, node: &Arc<dyn ExecutionPlan>) -> f64 {
+    fn rows_of_leaf(&self, node: &Plan) -> f64 {
         if let Some(input) = node.downcast_ref::<ReceiveExec>() {
             return self.rows_received[input.stage as usize];
         }

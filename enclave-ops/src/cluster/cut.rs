@@ -17,14 +17,13 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{
     ExecutionPlan, ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
 };
+use veilql_dialect::Plan;
 use veilql_exec::broadcast::SharedLeft;
 use veilql_exec::scan::{label_of, splits_of};
 use veilql_protocol::cluster::{Delivery, Origin, Stage};
 
 use super::receive_exec::ReceiveExec;
 use crate::host_input::HostInputExec;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Each partition of these comes from that partition of their inputs alone. Any operator that is
 /// not known here runs in one task, with all that is below it.

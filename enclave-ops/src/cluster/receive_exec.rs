@@ -6,18 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err, resources_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
-    PlanProperties,
+    ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
+use veilql_dialect::{Plan, operator, shown_as};
 use veilql_exec::raise;
 use veilql_protocol::Fault;
 use veilql_protocol::stage::Request;
@@ -40,12 +38,7 @@ pub(super) struct ReceiveExec {
 
 impl ReceiveExec {
     /// Its rows are those of `like`.
-    pub fn new(
-        stage: u32,
-        like: &Arc<dyn ExecutionPlan>,
-        partitioning: Partitioning,
-        keeps_order: bool,
-    ) -> Self {
+    pub fn new(stage: u32, like: &Plan, partitioning: Partitioning, keeps_order: bool) -> Self {
         let mut equivalences = like.equivalence_properties().clone();
         if !keeps_order {
             equivalences.clear_orderings();
@@ -102,29 +95,9 @@ impl fmt::Debug for Feed {
 }
 
 impl ExecutionPlan for ReceiveExec {
-    fn name(&self) -> &str {
-        "ReceiveExec"
-    }
+    operator!(|self| &self.properties, Vec::new());
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        Vec::new()
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         Ok(self)
     }
 
@@ -148,8 +121,4 @@ impl ExecutionPlan for ReceiveExec {
     }
 }
 
-impl DisplayAs for ReceiveExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "ReceiveExec: stage={}", self.stage)
-    }
-}
+shown_as!(ReceiveExec, |self| "ReceiveExec: stage={}", self.stage);

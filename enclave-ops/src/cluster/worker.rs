@@ -31,6 +31,7 @@ use crate::scan_monitor::ScanMonitors;
 use crate::sealed_scan::ScanLedger;
 use crate::session::Planned;
 use crate::task::{caught, too_large};
+use veilql_dialect::Plan;
 use veilql_protocol::host::index;
 
 /// A host may retry a task, but may not watch it run again and again.
@@ -38,8 +39,6 @@ const MAX_ATTEMPTS: u32 = 4;
 /// A report is padded to these, so that its counts do not show in its size.
 const REPORT_BYTES: usize = 512;
 const REPORT_BYTES_PER_ENTRY: usize = 96;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Serves until the host ends the job. Whatever goes wrong is told only in a task's report.
 pub(crate) async fn serve(

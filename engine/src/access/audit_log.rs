@@ -46,13 +46,13 @@ struct Writer {
 
 impl AuditLog {
     /// Beside the state file.
-    pub(crate) fn usual_path(catalog: &Catalog) -> PathBuf {
+    pub fn usual_path(catalog: &Catalog) -> PathBuf {
         catalog.pins.state.path.with_file_name(format!("audit-{}.log", catalog.keyring.database()))
     }
 
     /// Gives `each` the entries, oldest first, and stops at one that is not authentic. Returns
     /// whether this machine has the log's head, without which a lost tail goes unnoticed.
-    pub(crate) fn read<E: From<Error>>(
+    pub fn read<E: From<Error>>(
         catalog: &Catalog,
         path: &Path,
         mut each: impl FnMut(Entry) -> Result<(), E>,
@@ -64,7 +64,7 @@ impl AuditLog {
     }
 
     /// Lets a gateway start a new log at `path`, from which the old one has been moved.
-    pub(crate) fn start_new(catalog: &Catalog, path: &Path) -> Result<()> {
+    pub fn start_new(catalog: &Catalog, path: &Path) -> Result<()> {
         if path.exists() {
             return Err(Error::invalid(format!("first move {} away, and keep it", path.display())));
         }
@@ -72,7 +72,7 @@ impl AuditLog {
     }
 
     /// Seals a log of format 1 under keys that outlive a rotation. Any other is left alone.
-    pub(crate) fn convert(catalog: &Catalog, path: &Path) -> Result<()> {
+    pub fn convert(catalog: &Catalog, path: &Path) -> Result<()> {
         match LogReader::of(catalog, &resolved(path))?.id {
             Some(_) => Ok(()),
             None => Self::open(catalog, path).map(drop),
@@ -81,7 +81,7 @@ impl AuditLog {
 
     /// Checks the log, and takes it for this process alone. It is made if none was ever there, and
     /// converted if it is of format 1.
-    pub(crate) fn open(catalog: &Catalog, path: &Path) -> Result<Self> {
+    pub fn open(catalog: &Catalog, path: &Path) -> Result<Self> {
         let path = resolved(path);
         let failed = |error| Error::file(&path, error);
         let folder = path.parent().unwrap_or(&path);

@@ -18,10 +18,10 @@ use crate::{Error, ErrorKind, Options, Result, runtime};
 /// How often a commit is redone on top of other writers' before it gives up.
 const COMMIT_ATTEMPTS: usize = 50;
 
-pub(crate) struct Catalog {
-    pub host: Arc<dyn Host>,
-    pub keyring: Unlocked,
-    pub pins: Pins,
+pub struct Catalog {
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) keyring: Unlocked,
+    pub(crate) pins: Pins,
     newest: Mutex<Snapshot>,
 }
 
@@ -41,7 +41,7 @@ impl From<CommitError> for Error {
 }
 
 impl Catalog {
-    pub async fn create(
+    pub(crate) async fn create(
         host: Arc<dyn Host>,
         keyring: Keyring,
         pins: Pins,
@@ -72,7 +72,7 @@ impl Catalog {
     }
 
     /// Also says whether this client had no pin, and so trusted what it found.
-    pub async fn open(
+    pub(crate) async fn open(
         host: Arc<dyn Host>,
         keyring: Keyring,
         pins: Pins,
@@ -107,7 +107,7 @@ impl Catalog {
     }
 
     /// The newest manifest, unopened.
-    pub async fn find(host: &dyn Host, pins: &Pins) -> Result<SealedManifest> {
+    pub(crate) async fn find(host: &dyn Host, pins: &Pins) -> Result<SealedManifest> {
         match SealedManifest::newest(host, 0, Ok).await? {
             Some(sealed) => Ok(sealed),
             None if pins.knows_location()? || has_splits(host).await? => {
@@ -118,7 +118,7 @@ impl Catalog {
     }
 
     /// The snapshot is authentic, and has not been checked against the pin.
-    pub async fn unpinned(
+    pub(crate) async fn unpinned(
         host: Arc<dyn Host>,
         keyring: Keyring,
         pins: Pins,
@@ -144,7 +144,7 @@ impl Catalog {
 
     /// The newest snapshot, which descends from every one that this client has seen, and from the
     /// keyring's floor.
-    pub async fn snapshot(&self) -> Result<Snapshot> {
+    pub(crate) async fn snapshot(&self) -> Result<Snapshot> {
         let mut newest = self.newest.lock().await;
         let database = self.keyring.database();
         let open = |sealed: SealedManifest| {
@@ -174,12 +174,12 @@ impl Catalog {
     }
 
     /// That of the newest snapshot seen. The host is not asked.
-    pub async fn master(&self) -> Arc<MasterKey> {
+    pub(crate) async fn master(&self) -> Arc<MasterKey> {
         self.newest.lock().await.master.clone()
     }
 
     /// An object that is missing is no sign of tampering if the owner has had it removed.
-    pub async fn unless_vacuumed(&self, error: Error, snapshot: u64) -> Error {
+    pub(crate) async fn unless_vacuumed(&self, error: Error, snapshot: u64) -> Error {
         let is_gone = |newest: Snapshot| newest.manifest.retention.oldest > snapshot;
         if error.kind() == ErrorKind::Integrity && self.snapshot().await.is_ok_and(is_gone) {
             return Error::conflict(format!("a vacuum removed snapshot {snapshot} as it was read"));
@@ -188,7 +188,7 @@ impl Catalog {
     }
 
     /// Applies `change` to the newest manifest and stores the result, with one conditional put.
-    pub async fn commit(
+    pub(crate) async fn commit(
         &self,
         note: &Note,
         change: impl Fn(&mut Draft) -> Result<()>,
@@ -209,7 +209,7 @@ impl Catalog {
     }
 
     /// Commits after `parent` and no other, and makes that the pin, whatever the pin was.
-    pub async fn fork(
+    pub(crate) async fn fork(
         &self,
         parent: &Snapshot,
         note: &Note,
