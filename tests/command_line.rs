@@ -127,13 +127,20 @@ fn init_overwrites_nothing_and_keeps_keys_out_of_the_store() {
 }
 
 #[test]
-fn the_readme_turns_a_messy_file_into_an_answer_and_a_report_in_five_commands() {
+fn the_readmes_session_runs_as_it_is_shown() {
     let readme = fs::read_to_string(repository().join("README.md")).unwrap();
-    let section = readme.split_once("## Five commands\n\n```sh\n").unwrap().1;
-    let commands = section.split_once("```").unwrap().0;
-    assert_eq!(commands.lines().count(), 5);
-    let ran = Scratch::new().shell(commands).succeeded();
-    for expected in ["| lab  | 4550.25 ", "| staff.age ", "host filter", "host-computed"] {
+    let block = |after: &str| readme.split_once(after).unwrap().1.split_once("```").unwrap().0;
+    let (commands, shown): (Vec<_>, Vec<_>) =
+        block("```console\n").lines().partition(|line| line.starts_with("$ "));
+    let scratch = Scratch::new();
+    let ran = scratch.shell(&Vec::from_iter(commands.iter().map(|it| &it[2..])).join("\n")).succeeded();
+    let (receipt, table) = shown.split_last().unwrap();
+    assert_eq!(Vec::from_iter(ran.out.lines()), table);
+    let (assurance, _bytes) = receipt.rsplit_once("; ").unwrap();
+    assert!(ran.err.contains(assurance) && assurance.contains("verified"), "{ran:?}");
+
+    let ran = scratch.shell(block("in place of `verified`.\n\n```sh\n")).succeeded();
+    for expected in ["| shown.age ", "host filter", "host-computed"] {
         assert!(ran.out.contains(expected), "{expected}: {ran:?}");
     }
     for column in ["DET gives column dept away", "OPE gives column age away"] {

@@ -18,7 +18,7 @@ async fn an_error_keeps_its_cause_and_names_no_flag() {
     let scratch = Scratch::new();
     let database = scratch.create(Placement::Client).await;
     let failure = async |statement| database.sql(statement).await.unwrap_err();
-    assert!(failure("SELECT FROM FROM").await.source().unwrap().is::<ParserError>());
+    assert!(failure("SELECT 1 +").await.source().unwrap().is::<ParserError>());
     assert!(failure("SELECT * FROM absent").await.source().unwrap().is::<DataFusionError>());
 
     let load = async |file| database.load("t", &[file], &LoadOptions::new()).await.unwrap_err();

@@ -141,9 +141,11 @@ async fn a_table_of_ten_thousand_splits_is_usable() {
     let scratch = Scratch::new();
     let setup = "CREATE TABLE t (k BIGINT); INSERT INTO t SELECT * FROM generate_series(1, 10000)";
     scratch.create_with(1, setup).await;
-    let database = scratch.open().await;
+    // To this client they are not small, so its DELETE does not merge them.
+    let options = scratch.options(Placement::Client).split_rows(32);
+    let database = Database::open(scratch.store(), &options).await.unwrap();
     let script = "DELETE FROM t WHERE k = 5000; SELECT sum(k) FROM t";
     assert_eq!(rows(&database, script).await, ["50000000"]);
-    let done = database.compact(None).await.unwrap();
+    let done = scratch.open().await.compact(None).await.unwrap();
     assert_eq!((done.splits_before, done.splits_after), (9999, 1));
 }

@@ -9,7 +9,6 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, internal_datafusion_err, project_schema};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::ExecutionPlan;
 use veilql_dialect::{Plan, table};
 use veilql_exec::broadcast::{SharedLeft, partition_unless};
 use veilql_exec::plan::{Tables, decode};

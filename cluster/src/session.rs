@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ballista_core::extension::{SessionConfigExt, SessionStateExt};
+use ballista_core::extension::SessionConfigExt;
 use ballista_core::utils::default_session_builder;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;

@@ -1,6 +1,5 @@
 //! The form that every operator and cast takes in a plan: a function with its own rules for types.
 
-use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, Datum};

@@ -47,16 +47,20 @@ impl Leftovers {
         Self { source, lent: Mutex::new(Some(Default::default())) }
     }
 
+    /// `source` is the plan's own. A recursive CTE has a fresh one in each round, and the first
+    /// would give no rows a second time.
     pub fn lend(
         &self,
+        source: &Plan,
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let slot = Slot::default();
         // One of the plan's tasks may still be starting when the plan has finished.
         if let Some((started, slots)) = &mut *lock(&self.lent) {
-            *lock(&slot) = Some(self.source.execute(partition, context)?);
+            *lock(&slot) = Some(source.execute(partition, context)?);
             started.insert(partition);
+            slots.retain(|slot| lock(slot).is_some());
             slots.push(slot.clone());
         }
         let batches = stream::poll_fn(move |context| {

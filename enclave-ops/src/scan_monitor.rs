@@ -113,7 +113,7 @@ impl ExecutionPlan for ScanMonitorExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let batches = match &self.progress.leftovers {
-            Some(leftovers) => leftovers.lend(partition, context)?,
+            Some(leftovers) => leftovers.lend(&self.input, partition, context)?,
             None => self.input.execute(partition, context)?,
         };
         let (mut batches, progress) = (batches.fuse(), self.progress.clone());

@@ -18,7 +18,6 @@ use datafusion::logical_expr::expr_rewriter::rewrite_sort_cols_by_aggs;
 use datafusion::logical_expr::{
     Expr, Extension, FetchType, LogicalPlan, LogicalPlanBuilder, Projection, Sort, TableScan,
 };
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion_proto::bytes::{
     logical_plan_from_bytes_with_extension_codec, logical_plan_to_bytes_with_extension_codec,

@@ -33,7 +33,7 @@ use veilql_exec::{fault_of, plan, raise, session_config};
 use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::host::{Executed, Host, HostPlan, Listed, TokenSplit};
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::stage::{HostPort, TrustedStage};
 
 pub use enclave_exec::EnclaveExec;
@@ -113,8 +113,8 @@ impl Host for LocalHost {
         self.store.newest(least).await
     }
 
-    async fn list(&self, prefix: Prefix) -> Result<Vec<Listed>, Fault> {
-        self.store.list(prefix, None).await
+    async fn list(&self, directory: Directory) -> Result<Vec<Listed>, Fault> {
+        self.store.list(directory, None).await
     }
 
     async fn get(&self, name: ObjectName) -> Result<Option<Bytes>, Fault> {

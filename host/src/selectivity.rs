@@ -4,7 +4,6 @@
 //! The rules are System R's (Selinger et al., 1979).
 
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use veilql_dialect::Plan;
 

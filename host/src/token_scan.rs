@@ -10,7 +10,6 @@ use datafusion::common::{Result, Statistics, internal_datafusion_err, project_sc
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::projection::ProjectionExpr;
-use datafusion::physical_plan::ExecutionPlan;
 use veilql_dialect::{Plan, table};
 use veilql_exec::plan::Tables;
 use veilql_exec::scan::{ScanSplit, first_row, scan, with_references};

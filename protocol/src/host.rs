@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::manifest::Part;
-use crate::name::{ObjectName, Prefix};
+use crate::name::{Directory, ObjectName};
 use crate::stage::TrustedStage;
 use crate::{Fault, Id};
 
@@ -20,7 +20,7 @@ pub trait Host: Send + Sync {
     /// The number of the newest manifest, if it is at least `least`.
     async fn newest(&self, least: u64) -> Result<Option<u64>, Fault>;
 
-    async fn list(&self, prefix: Prefix) -> Result<Vec<Listed>, Fault>;
+    async fn list(&self, directory: Directory) -> Result<Vec<Listed>, Fault>;
 
     /// A whole object, or `None` if there is none.
     async fn get(&self, name: ObjectName) -> Result<Option<Bytes>, Fault>;

@@ -30,7 +30,7 @@ pub struct Lease {
 
 /// A folder of the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Prefix {
+pub enum Directory {
     Manifests,
     Data,
     Leases,
@@ -38,7 +38,7 @@ pub enum Prefix {
     Keys,
 }
 
-impl Prefix {
+impl Directory {
     pub fn folder(self) -> &'static str {
         match self {
             Self::Manifests => "manifests",
@@ -51,13 +51,13 @@ impl Prefix {
 }
 
 impl ObjectName {
-    pub fn prefix(self) -> Prefix {
+    pub fn directory(self) -> Directory {
         match self {
-            Self::Manifest(_) => Prefix::Manifests,
-            Self::Sealed(_) | Self::Tokens(_) => Prefix::Data,
-            Self::Lease(_) => Prefix::Leases,
-            Self::Staged(_) => Prefix::Staged,
-            Self::Recovery(_) => Prefix::Keys,
+            Self::Manifest(_) => Directory::Manifests,
+            Self::Sealed(_) | Self::Tokens(_) => Directory::Data,
+            Self::Lease(_) => Directory::Leases,
+            Self::Staged(_) => Directory::Staged,
+            Self::Recovery(_) => Directory::Keys,
         }
     }
 
@@ -91,7 +91,7 @@ impl ObjectName {
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/", self.prefix().folder())?;
+        write!(f, "{}/", self.directory().folder())?;
         match self {
             Self::Manifest(number) => write!(f, "{number:020}"),
             Self::Sealed(split) => write!(f, "{split}.sealed"),

@@ -13,7 +13,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Code, Extensions, Request, Status};
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::host::{Executed, Host, Listed};
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::stage::{Offer, Owner, TrustedStage};
 use veilql_protocol::{Fault, FaultKind, Id, PROTOCOL_VERSION, with_causes};
 
@@ -134,8 +134,8 @@ impl Host for RemoteHost {
         only(self.call(Call::Newest { least }, &[]).await?)
     }
 
-    async fn list(&self, prefix: Prefix) -> Result<Vec<Listed>, Fault> {
-        only(self.call(Call::List(prefix), &[]).await?)
+    async fn list(&self, directory: Directory) -> Result<Vec<Listed>, Fault> {
+        only(self.call(Call::List(directory), &[]).await?)
     }
 
     async fn get(&self, name: ObjectName) -> Result<Option<Bytes>, Fault> {

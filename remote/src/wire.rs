@@ -26,7 +26,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use veilql_protocol::encoding::{from_cbor, to_cbor};
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::stage::{Owner, Request};
 use veilql_protocol::{Fault, Id, with_causes};
 
@@ -50,7 +50,7 @@ pub(crate) enum Call {
     Newest {
         least: u64,
     },
-    List(Prefix),
+    List(Directory),
     Get(ObjectName),
     /// Uploads the object.
     Create(ObjectName),

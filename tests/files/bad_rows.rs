@@ -31,7 +31,7 @@ async fn a_bad_file_is_refused_by_line_and_column_and_nothing_is_stored() {
         (b"id,ratio\n1,1e-400\n", "line 2, column ratio"),
         (b"id,r\n1,0.1\n1,1234567.89\n", "line 3, column r:"),
         (b"id,ns\n1,9999-12-31\n", "declare a TIMESTAMP(6)"),
-        (b"id,day\n1,20240229\n", "its type, DATE: see --date-format"),
+        (b"id,day\n1,20240229\n", "its type, DATE: see option `date_format`"),
         (b"note,id\nTotal,1\nNote,\n", "line 2 looks like a row of totals"),
         (b"id,day\n1,2023-02-29\n", "line 2, column day"),
         (b"id,at\n1,2024-01-01 10:00:00.5\n", "line 2, column at"),

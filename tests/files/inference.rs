@@ -25,7 +25,7 @@ async fn codes_stay_apart_and_amounts_stay_numbers() {
             "dx\n250.0\n250.00\n",
             "",
             &["250.0", "250.00"],
-            "would merge with \"250.0\"; --number dx",
+            "would merge with \"250.0\"; option `number` dx",
         ),
         ("dx\n250\n-1\n250.0\n", "", &["250", "-1", "250.0"], "dx  TEXT"),
         ("v;n\n1,10;1\n1,1;2\n", "", &["1,10|1", "1,1|2"], "v  TEXT"),
@@ -34,7 +34,7 @@ async fn codes_stay_apart_and_amounts_stay_numbers() {
         ("Net Amount\n5.5\n5.25\n5.50\n", "", &["5.50", "5.25", "5.50"], "DECIMAL(18,2)"),
         ("x\n$5.5\n$5.50\n", "", &["5.50", "5.50"], "DECIMAL(18,2)"),
         ("x\n5.5\n5.50\n", "number=x", &["5.50", "5.50"], "DECIMAL(18,2)"),
-        ("x\n0\n0.00\n7.5\n1.20\n", "", &["0.00", "0.00", "7.50", "1.20"], "--text x does"),
+        ("x\n0\n0.00\n7.5\n1.20\n", "", &["0.00", "0.00", "7.50", "1.20"], "option `text` x does"),
         ("id\n1.23457E+11\n123457000000\n", "", &["1.23457E+11", "123457000000"], "a spreadsheet"),
         ("id;n\n1,23457E+11;1\n", "", &["1,23457E+11|1"], "a spreadsheet"),
         ("{\"id\":1.23457e+17}", "", &["1.23457e+17"], "a spreadsheet"),
@@ -76,8 +76,8 @@ async fn a_word_for_null_is_text_in_a_text_column() {
 async fn a_year_is_never_guessed() {
     let births = "born\n08/05/45\n01/02/05\n";
     check(&[
-        (births, "", &["08/05/45", "01/02/05"], "with --century"),
-        (births, "date_format=dmy", &["08/05/45", "01/02/05"], "with --century"),
+        (births, "", &["08/05/45", "01/02/05"], "with option `century`"),
+        (births, "date_format=dmy", &["08/05/45", "01/02/05"], "with option `century`"),
         (births, "date_format=%d/%m/%y century=1900", &["1945-05-08", "1905-02-01"], ""),
         (births, "date_format=%D century=1930", &["1945-08-05", "2005-01-02"], ""),
         (births, "date_format=%d/%m/%Y", &["08/05/45", "01/02/05"], ""),
@@ -89,7 +89,7 @@ async fn a_year_is_never_guessed() {
     let loader = Loader::new().await;
     for flags in ["date_format=%d/%m/%y", "date_format=%D", "date_format=%x", "century=1900"] {
         let error = loader.create(births, flags).await.unwrap_err();
-        assert!(error.contains("--century"), "{flags}: {error}");
+        assert!(error.contains("option `century`"), "{flags}: {error}");
     }
 }
 
@@ -102,7 +102,7 @@ async fn an_encoding_is_never_guessed() {
     ] {
         for flags in ["", "rejects=bad.csv"] {
             let error = loader.create(contents, flags).await.unwrap_err();
-            assert!(error.contains("line 3 is not UTF-8: give --encoding"), "{error}");
+            assert!(error.contains("line 3 is not UTF-8: give option `encoding`"), "{error}");
             assert!(error.contains("windows-1252"), "{error}");
         }
         loader.create(contents, "encoding=windows-1250").await.unwrap();

@@ -97,12 +97,12 @@ async fn each_gives_the_table_that_a_clean_file_does() {
 }
 
 #[tokio::test]
-async fn an_ambiguous_file_is_refused_with_the_flag_that_settles_it() {
+async fn an_ambiguous_file_is_refused_with_the_option_that_settles_it() {
     let loader = Loader::new().await;
     for (contents, message, flag, row) in [
         (
             &b"day\n01/02/2024\n"[..],
-            "column day: \"01/02/2024\" on line 2 could be 2024-01-02 or 2024-02-01: give --date-format mdy or",
+            "column day: \"01/02/2024\" on line 2 could be 2024-01-02 or 2024-02-01: give option `date_format` mdy or",
             "date_format=dmy",
             "2024-02-01",
         ),
@@ -110,30 +110,30 @@ async fn an_ambiguous_file_is_refused_with_the_flag_that_settles_it() {
         (b"day\n01/02/2024\n", "--date-format", "text=Day", "01/02/2024"),
         (
             b"a;n\nx;1.234\n",
-            "could be 1.234 or 1234: give --decimal point or --decimal comma",
+            "could be 1.234 or 1234: give option `decimal` point or option `decimal` comma",
             "decimal=comma",
             "x|1234",
         ),
         (b"a,n\nx,\"1,234\"\n", "--decimal", "decimal=point", "x|1234"),
         (b"a\tn\n1,5\t1.234\n", "column n: \"1.234\"", "decimal=point", "1,5|1.234"),
-        (b"a;b,c\nx;y,z\n", "could separate its fields: give --delimiter", "delimiter=;", "x|y,z"),
-        (b"name\nLee, Ann\n", "--delimiter and --skip", "delimiter=tab", "Lee, Ann"),
+        (b"a;b,c\nx;y,z\n", "could separate its fields: give option `delimiter`", "delimiter=;", "x|y,z"),
+        (b"name\nLee, Ann\n", "option `delimiter` and option `skip`", "delimiter=tab", "Lee, Ann"),
         (b"People\nname,town\nAnn,Oslo\n", "--skip", "skip=1", "Ann|Oslo"),
         (b"Al,30\nBo,40\n", "line 1 has the value \"30\", and must be a header", "skip=0", "Bo|40"),
         (b"Account,12345\nIn,EUR\n\nday,n\nx,1\n", "--skip", "skip=3", "x|1"),
         (b"name,n\nLee, Ann,NA\nLi, Bo,5\n", "line 2 has 3 fields", "skip=1", "Li| Bo|5"),
         (b"a,b\nx,1\ny,2\n\nc,d,e\nz,z,3\n", "line 5 has 3 fields", "skip=4", "z|z|3"),
-        (b"a\0\n\0x\0", "needs an --encoding such as utf-16le", "encoding=utf-16le", "x"),
-        (b"1,2\n", "must be a header: --columns", "columns=a,b", "1|2"),
+        (b"a\0\n\0x\0", "needs option `encoding` such as utf-16le", "encoding=utf-16le", "x"),
+        (b"1,2\n", "must be a header: option `columns`", "columns=a,b", "1|2"),
         (
             b"name\n\xcf\xb8\xf2\xf0\n",
-            "line 2 is not UTF-8: give --encoding",
+            "line 2 is not UTF-8: give option `encoding`",
             "encoding=windows-1251",
             "Пётр",
         ),
         (
             b"name,n\nTotal,5\n",
-            "line 2 looks like a row of totals; if it is data, give --text name",
+            "line 2 looks like a row of totals; if it is data, give option `text` name",
             "text=name",
             "Total|5",
         ),
@@ -180,7 +180,7 @@ async fn nothing_is_silently_misread() {
         ("a;b\n1.234;2,5\n", "", &["1234|2.5"], "\"1.234\" is read as 1234"),
         ("a,b\n01/02/2024,13/02/2024\n", "", &["2024-02-01|2024-02-13"], ""),
         ("day\n13/02/2024\n02/13/2024\n", "", &["13/02/2024", "02/13/2024"], "line 3"),
-        ("day\n29/02/24\n", "", &["29/02/24"], "--date-format such as %d/%m/%y"),
+        ("day\n29/02/24\n", "", &["29/02/24"], "option `date_format` such as %d/%m/%y"),
         ("day,id\n29/02/24,5\n", "date_format=%d/%m/%y century=2000", &["2024-02-29|5"], ""),
         (
             "day,id\n20240229,20240229\n20240301,5\n",

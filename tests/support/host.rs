@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use veilql::Options;
 use veilql_protocol::host::{Executed, Host, Listed};
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::stage::{HostPort, Request, TrustedStage};
 use veilql_protocol::{Fault, FaultKind};
 
@@ -31,7 +31,7 @@ pub enum Message<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Call {
     Newest,
-    List(Prefix),
+    List(Directory),
     Get(ObjectName),
     Create(ObjectName),
     Delete,
@@ -174,8 +174,8 @@ impl Host for Watched<dyn Host> {
         Ok(newest)
     }
 
-    async fn list(&self, prefix: Prefix) -> Result<Vec<Listed>, Fault> {
-        self.host.around(Call::List(prefix), self.inner.list(prefix)).await
+    async fn list(&self, directory: Directory) -> Result<Vec<Listed>, Fault> {
+        self.host.around(Call::List(directory), self.inner.list(directory)).await
     }
 
     async fn get(&self, name: ObjectName) -> Result<Option<Bytes>, Fault> {

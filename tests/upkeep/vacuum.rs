@@ -4,7 +4,7 @@ use std::fs::File;
 use std::time::{Duration, SystemTime};
 
 use veilql::{ErrorKind, LoadOptions, VacuumOptions};
-use veilql_protocol::name::Prefix;
+use veilql_protocol::name::Directory;
 
 use super::{now, populated};
 use crate::support::{Call, Message, Reader, Scratch, contains, copy_folder, refused, rows};
@@ -70,7 +70,7 @@ async fn a_running_writer_keeps_its_splits_and_its_snapshot() {
 
 #[tokio::test]
 async fn a_writer_that_commits_during_the_survey_loses_nothing() {
-    for prefix in [Prefix::Staged, Prefix::Leases] {
+    for directory in [Directory::Staged, Directory::Leases] {
         let scratch = Scratch::new();
         scratch.create_with(10, SETUP).await;
         let ((writer, its_host), (cleaner, host)) =
@@ -79,7 +79,7 @@ async fn a_writer_that_commits_during_the_survey_loses_nothing() {
         let (mut insert, mut vacuum) = (Box::pin(insert), Box::pin(cleaner.vacuum(&options)));
         let mut before_commit = its_host.pause_before(Call::is_commit);
         before_commit.reach(&mut insert).await;
-        let mut in_survey = host.pause_before(move |call| call == Call::List(prefix));
+        let mut in_survey = host.pause_before(move |call| call == Call::List(directory));
         in_survey.reach(&mut vacuum).await;
         drop(before_commit);
         insert.await.unwrap();
@@ -165,7 +165,7 @@ async fn a_purge_that_could_not_erase_fails() {
     // This store says that it has deleted, and has not.
     let (kept, data) = (scratch.copy(), scratch.path("db/data"));
     host.cheat(move |message| {
-        if let Message::Before(Call::List(Prefix::Data), _) = message {
+        if let Message::Before(Call::List(Directory::Data), _) = message {
             copy_folder(&kept.path("db/data"), &data);
         }
     });

@@ -4,7 +4,6 @@
 //! [`Padding`]: the rows of each split, the kinds of operator and the types of the columns. No
 //! statistic or constant counts, but for a limit of more than [`FEW_ROWS`].
 
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::union::InterleaveExec;
 use veilql_dialect::Plan;

@@ -15,7 +15,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
+    ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
 };
 use veilql_dialect::Plan;
 use veilql_exec::broadcast::SharedLeft;

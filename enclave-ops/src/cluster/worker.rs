@@ -9,14 +9,16 @@ use datafusion::common::runtime::JoinSet;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryConsumer;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream, replace_children_if_necessary};
+use datafusion::physical_plan::{execute_stream, replace_children_if_necessary};
 use futures::TryStreamExt;
 use parquet::arrow::arrow_reader::RowSelection;
 use veilql_cryptoboxes::stream::{JobKey, Purpose};
+use veilql_dialect::Plan;
 use veilql_exec::raise;
 use veilql_exec::scan::{label_of, narrowed};
 use veilql_protocol::cluster::{Origin, Ticket};
 use veilql_protocol::encoding::{from_cbor, to_cbor};
+use veilql_protocol::host::index;
 use veilql_protocol::stage::{HostPort, Request, SplitAccount};
 use veilql_protocol::{Fault, lock};
 
@@ -31,8 +33,6 @@ use crate::scan_monitor::ScanMonitors;
 use crate::sealed_scan::ScanLedger;
 use crate::session::Planned;
 use crate::task::{caught, too_large};
-use veilql_dialect::Plan;
-use veilql_protocol::host::index;
 
 /// A host may retry a task, but may not watch it run again and again.
 const MAX_ATTEMPTS: u32 = 4;

@@ -16,6 +16,8 @@ use arrow::datatypes::Field;
 use datafusion::logical_expr::LogicalPlan;
 use veilql_cryptoboxes::canonical::{narrowest, widened};
 use veilql_cryptoboxes::{MasterKey, random_id};
+use veilql_dialect::syntax::parse_name;
+use veilql_files::read::{ReadOptions, Surveyed, stem};
 use veilql_planner::{Act, Allowed, Placed, Use, origins_of_calls};
 use veilql_protocol::manifest::{Encoding, Manifest};
 
@@ -31,8 +33,6 @@ use crate::storage::policy::{self, Policy};
 use crate::{Error, Result, statements};
 use proposal::{Findings, written};
 use scratch::Scratch;
-use veilql_dialect::syntax::parse_name;
-use veilql_files::read::{ReadOptions, Surveyed, stem};
 
 pub struct AdviceRequest {
     /// Each with its table's name, if that is not the file's. Files of one table may be patterns.

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use veilql_protocol::host::span;
 use veilql_protocol::lock;
 use veilql_protocol::manifest::{Manifest, Table};
-use veilql_protocol::name::Prefix;
+use veilql_protocol::name::Directory;
 
 use super::{Adviser, Choices, Inputs, label};
 use crate::access::Role;
@@ -66,7 +66,7 @@ impl Scratch {
     }
 
     pub async fn stored_bytes(&self) -> Result<u64> {
-        let objects = self.session.engine.catalog.host.list(Prefix::Data).await.or_error()?;
+        let objects = self.session.engine.catalog.host.list(Directory::Data).await.or_error()?;
         Ok(objects.iter().map(|object| object.bytes).sum())
     }
 

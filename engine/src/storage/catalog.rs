@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 use veilql_cryptoboxes::{MasterKey, random_id};
 use veilql_protocol::host::Host;
 use veilql_protocol::manifest::Manifest;
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 
 use super::sealed_manifest::{SealedManifest, seal};
 use super::{Draft, Note, Snapshot, policy};
@@ -254,5 +254,5 @@ pub(crate) async fn despite_conflicts<T, F: Future<Output = Result<T>>>(
 }
 
 async fn has_splits(host: &dyn Host) -> Result<bool> {
-    Ok(!host.list(Prefix::Data).await.or_error()?.is_empty())
+    Ok(!host.list(Directory::Data).await.or_error()?.is_empty())
 }

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use veilql_cryptoboxes::{SlotKey, random_id};
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::{Digest, Id};
 use zeroize::Zeroizing;
 
@@ -30,7 +30,7 @@ pub(crate) fn recover(
         let (newest, key) = (Catalog::find(host.as_ref(), &pins).await?, SlotKey::from_seed(&seed));
         pins.check_location(newest.database)?;
         let mut copies = Vec::new();
-        for object in host.list(Prefix::Keys).await.or_error()? {
+        for object in host.list(Directory::Keys).await.or_error()? {
             if is_copy_for(object.name, &key.public_key()) {
                 copies.extend(host.get(object.name).await.or_error()?);
             }
@@ -59,7 +59,7 @@ pub(super) async fn store_copies(catalog: &Catalog, removed: Option<[u8; 32]>) -
         return Ok(());
     }
     // Listed before the keyring is read, so that none of these is of a later entry than ours.
-    let older = catalog.host.list(Prefix::Keys).await.or_error()?;
+    let older = catalog.host.list(Directory::Keys).await.or_error()?;
     let mut replaced = Vec::from_iter(removed);
     for RecoveryCopy { public_key, sealed } in catalog.keyring.recovery_copies()? {
         let mut id = random_id();

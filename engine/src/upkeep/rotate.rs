@@ -10,6 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use veilql_cryptoboxes::MasterKey;
+use veilql_dialect::syntax::parse_name;
 use veilql_protocol::manifest::{Column, Manifest, Protection, Rotating, Table};
 
 use super::patiently;
@@ -22,7 +23,6 @@ use crate::storage::Claim;
 use crate::storage::{Catalog, Draft, Note, Snapshot};
 use crate::transaction::Transaction;
 use crate::{Error, ErrorKind, Result};
-use veilql_dialect::syntax::parse_name;
 
 /// Each commit stores a whole manifest, so a large table is moved in about this many.
 const COMMITS_PER_TABLE: usize = 64;

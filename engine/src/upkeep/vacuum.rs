@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use veilql_protocol::Id;
 use veilql_protocol::host::{Listed, index};
 use veilql_protocol::manifest::Manifest;
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 
 use crate::engine::Engine;
 use crate::error::OrError;
@@ -120,9 +120,9 @@ pub(crate) fn vacuum(engine: Arc<Engine>, options: VacuumOptions) -> Pending<Vac
 /// A store can answer a deletion and keep the object, as a bucket with a lock on it may.
 async fn check_gone(catalog: &Catalog, deleted: &[Listed]) -> Result<()> {
     let names: BTreeSet<_> = deleted.iter().map(|object| object.name.to_string()).collect();
-    for prefix in [Prefix::Data, Prefix::Staged, Prefix::Manifests] {
-        if deleted.iter().any(|object| object.name.prefix() == prefix) {
-            let left = catalog.host.list(prefix).await.or_error()?;
+    for directory in [Directory::Data, Directory::Staged, Directory::Manifests] {
+        if deleted.iter().any(|object| object.name.directory() == directory) {
+            let left = catalog.host.list(directory).await.or_error()?;
             if let Some(Listed { name, .. }) =
                 left.iter().find(|it| names.contains(&it.name.to_string()))
             {
@@ -165,8 +165,10 @@ impl Survey {
     async fn take(catalog: &Catalog, own: Id, options: &VacuumOptions) -> Result<Self> {
         // Leases come last. A writer has one before it stores a split, and until it has committed.
         let mut objects = Vec::new();
-        for prefix in [Prefix::Data, Prefix::Staged, Prefix::Manifests, Prefix::Leases] {
-            objects.extend(catalog.host.list(prefix).await.or_error()?);
+        for directory in
+            [Directory::Data, Directory::Staged, Directory::Manifests, Directory::Leases]
+        {
+            objects.extend(catalog.host.list(directory).await.or_error()?);
         }
         let leases = objects.iter().filter_map(|object| match object.name {
             ObjectName::Lease(lease) => Some((lease, object.unix_millis)),

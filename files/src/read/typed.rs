@@ -11,6 +11,7 @@ use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::util::display::array_value_to_string;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
+use veilql_dialect::types::stored_type;
 
 use super::mapping::{Batch, Mapping, Target, absent, column_name};
 use super::rejects::{BadRow, RowFault};
@@ -19,7 +20,6 @@ use super::{ReadOptions, Surveyed, chained, parquet_file};
 use crate::read::{Rows, or_failure};
 use crate::write::Csv;
 use crate::{Error, Result};
-use veilql_dialect::types::stored_type;
 
 pub type Reader = Box<dyn RecordBatchReader + Send>;
 

@@ -7,9 +7,9 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use veilql_dialect::types::stored_type;
 
 use crate::{Error, Result};
-use veilql_dialect::types::stored_type;
 
 #[derive(Clone, Copy)]
 pub struct Csv {

@@ -14,10 +14,12 @@ use arrow::error::ArrowError;
 use arrow::ipc::writer::FileWriter;
 use arrow::json::writer::{JsonArray, LineDelimited};
 use bytes::Bytes;
+use flate2::write::GzEncoder;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
+use veilql_dialect::types::stored_type;
 use veilql_protocol::encoding::without_unused_strings;
 
 pub use csv::{Csv, delimiter};
@@ -25,8 +27,6 @@ pub use output_file::OutputFile;
 
 use crate::columns::check_storable;
 use crate::{Error, Result};
-use flate2::write::GzEncoder;
-use veilql_dialect::types::stored_type;
 
 #[derive(Clone, Copy)]
 pub enum FileFormat {

@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use bytes::Bytes;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use veilql_protocol::host::Listed;
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::{Fault, Id};
 
 use super::unavailable;
@@ -30,16 +30,16 @@ impl Folder {
 
     pub async fn list(
         &self,
-        prefix: Prefix,
+        directory: Directory,
         after: Option<ObjectName>,
     ) -> Result<Vec<Listed>, Fault> {
         self.blocking(move |folder| {
             let (after, mut listed) = (after.map(|name| name.to_string()), Vec::new());
             for entry in
-                if_found(fs::read_dir(folder.0.join(prefix.folder())))?.into_iter().flatten()
+                if_found(fs::read_dir(folder.0.join(directory.folder())))?.into_iter().flatten()
             {
                 let entry = entry?;
-                let path = format!("{}/{}", prefix.folder(), entry.file_name().display());
+                let path = format!("{}/{}", directory.folder(), entry.file_name().display());
                 let is_later = after.as_ref().is_none_or(|after| path > *after);
                 let Some(name) = ObjectName::parse(&path).filter(|_| is_later) else { continue };
                 let Some(file) = if_found(entry.metadata())?.filter(|it| !it.is_dir()) else {
@@ -54,19 +54,24 @@ impl Folder {
         .await
     }
 
-    /// Whoever holds the folder could make a prefix a link to another database's, at any moment.
+    /// Whoever holds the folder could make a directory a link to another database's, at any moment.
     pub async fn delete(&self, name: ObjectName) -> Result<(), Fault> {
         self.blocking(move |folder| {
-            let (prefix, path) =
-                (folder.0.join(name.prefix().folder()), folder.0.join(name.to_string()));
+            let (directory, path) =
+                (folder.0.join(name.directory().folder()), folder.0.join(name.to_string()));
             let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            let unlinked = rustix::fs::open(&prefix, flags, Mode::empty()).and_then(|prefix| {
-                rustix::fs::unlinkat(prefix, path.file_name().unwrap_or_default(), AtFlags::empty())
-            });
+            let unlinked =
+                rustix::fs::open(&directory, flags, Mode::empty()).and_then(|directory| {
+                    rustix::fs::unlinkat(
+                        directory,
+                        path.file_name().unwrap_or_default(),
+                        AtFlags::empty(),
+                    )
+                });
             match if_found(unlinked.map_err(io::Error::from)) {
-                Err(_) if prefix.is_symlink() => Err(io::Error::other(format!(
+                Err(_) if directory.is_symlink() => Err(io::Error::other(format!(
                     "{} is a symbolic link, and nothing is deleted outside the store",
-                    prefix.display()
+                    directory.display()
                 ))),
                 outcome => outcome.map(drop),
             }
@@ -74,8 +79,8 @@ impl Folder {
         .await
     }
 
-    pub async fn sync(&self, prefix: Prefix) -> Result<(), Fault> {
-        self.blocking(move |folder| sync(&folder.0.join(prefix.folder()))).await
+    pub async fn sync(&self, directory: Directory) -> Result<(), Fault> {
+        self.blocking(move |folder| sync(&folder.0.join(directory.folder()))).await
     }
 
     /// An object is synced before it gets its name, or a crash could leave a named but empty one.
@@ -89,7 +94,7 @@ impl Folder {
             // Over NFS, a link whose answer was lost is made again, and finds itself in the way.
             let is_ours = || fs::read(&path).is_ok_and(|stored| stored == bytes);
             let created = unless_taken(fs::hard_link(&staged, &path))? || is_ours();
-            sync(&self.0.join(name.prefix().folder()))?;
+            sync(&self.0.join(name.directory().folder()))?;
             sync(&self.0)?;
             if name == ObjectName::Manifest(0) {
                 // The folder may be new. One that may not be read was not made for this database.
@@ -104,7 +109,7 @@ impl Folder {
     }
 
     fn place_for(&self, name: ObjectName) -> io::Result<PathBuf> {
-        unless_taken(fs::create_dir(self.0.join(name.prefix().folder())))?;
+        unless_taken(fs::create_dir(self.0.join(name.directory().folder())))?;
         Ok(self.0.join(name.to_string()))
     }
 

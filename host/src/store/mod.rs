@@ -16,7 +16,7 @@ use object_store::memory::InMemory;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use veilql_protocol::Fault;
 use veilql_protocol::host::{Listed, span};
-use veilql_protocol::name::{ObjectName, Prefix};
+use veilql_protocol::name::{Directory, ObjectName};
 
 use bucket::Bucket;
 use folder::Folder;
@@ -74,7 +74,8 @@ impl Store {
     }
 
     pub async fn newest(&self, least: u64) -> Result<Option<u64>, Fault> {
-        let listed = self.list(Prefix::Manifests, least.checked_sub(1).map(ObjectName::Manifest));
+        let listed =
+            self.list(Directory::Manifests, least.checked_sub(1).map(ObjectName::Manifest));
         let number = |listed: Listed| match listed.name {
             ObjectName::Manifest(number) => Some(number),
             _ => None,
@@ -83,7 +84,7 @@ impl Store {
         // A client pins what it is shown, so the name should outlast a crash even if its writer has
         // not synced it yet. A folder that cannot be synced is still readable.
         if let (Some(_), Medium::Folder(folder)) = (newest, &self.medium) {
-            let _ = folder.sync(Prefix::Manifests).await;
+            let _ = folder.sync(Directory::Manifests).await;
         }
         Ok(newest)
     }
@@ -91,16 +92,16 @@ impl Store {
     /// Leaves out what is not VeilQL's, which is thus never deleted, and names up to `after`.
     pub(crate) async fn list(
         &self,
-        prefix: Prefix,
+        directory: Directory,
         after: Option<ObjectName>,
     ) -> Result<Vec<Listed>, Fault> {
         if let Medium::Folder(folder) = &self.medium {
-            return folder.list(prefix, after).await;
+            return folder.list(directory, after).await;
         }
-        let prefix = prefix.folder().into();
+        let directory = directory.folder().into();
         let objects = match after {
-            Some(after) => self.objects.list_with_offset(Some(&prefix), &path(after)),
-            None => self.objects.list(Some(&prefix)),
+            Some(after) => self.objects.list_with_offset(Some(&directory), &path(after)),
+            None => self.objects.list(Some(&directory)),
         };
         let objects: Vec<_> = objects.try_collect().await.map_err(unavailable)?;
         let listed = |object: ObjectMeta| {

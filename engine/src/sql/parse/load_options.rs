@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use veilql_files::read::{Progress, RejectLimit, position_of};
+
 use super::declaration::parse_protection;
 use crate::sql::definition::Declared;
 use crate::{Error, Result};
-use veilql_files::read::{Progress, RejectLimit, position_of};
 
 /// In a replace, each bad row is one that the table loses.
 const REPLACE_LIMIT: RejectLimit = RejectLimit::Percent(1.0);

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use arrow::array::{Array, ArrayRef, StringViewBuilder, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use veilql_dialect::syntax::sql_type;
 
 use super::file::TextFile;
 use super::record::{Cell, Form, Record, Records};
@@ -15,7 +16,6 @@ use crate::read::mapping::{Batch, Mapping, Target};
 use crate::read::rejects::{BadRow, RowFault};
 use crate::read::{BATCH_BYTES, BATCH_ROWS, ReadOptions};
 use crate::{Error, Result};
-use veilql_dialect::syntax::sql_type;
 
 const SEE_DATE_FORMAT: &str = ": see option `date_format`";
 

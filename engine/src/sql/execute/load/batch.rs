@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use veilql_files::read::{Contents, row_hashes};
 use veilql_protocol::Digest;
 use veilql_protocol::manifest::{Manifest, Table};
 
@@ -10,7 +11,6 @@ use crate::engine::Engine;
 use crate::storage::{Note, Rows};
 use crate::transaction::Transaction;
 use crate::{Error, Output, Result, runtime};
-use veilql_files::read::{Contents, row_hashes};
 
 /// One load that has a batch id.
 pub(super) struct Batch<'a> {

@@ -4,6 +4,8 @@ mod batch;
 mod upsert;
 
 use arrow::datatypes::Field;
+use veilql_dialect::syntax::sql_type;
+use veilql_files::read::{Contents, Input, ReadOptions, Rejects, expand};
 use veilql_protocol::manifest::Table;
 
 use super::{Context, rows_for};
@@ -14,8 +16,6 @@ use crate::transaction::Transaction;
 use crate::{Error, ErrorKind, Output, Result, runtime};
 use batch::Batch;
 use upsert::upsert;
-use veilql_dialect::syntax::sql_type;
-use veilql_files::read::{Contents, Input, ReadOptions, Rejects, expand};
 
 pub(super) async fn load(
     context: &Context<'_>,

@@ -6,6 +6,7 @@ use datafusion::common::{Column, JoinType, NullEquality};
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use veilql_exec::plan::scan_of;
+use veilql_files::read::position_of;
 use veilql_planner::StoredTable;
 use veilql_protocol::manifest::Table;
 
@@ -14,7 +15,6 @@ use crate::sql::execute::{Context, Query};
 use crate::storage::{Edits, Rows};
 use crate::transaction::Transaction;
 use crate::{Error, Result};
-use veilql_files::read::position_of;
 
 const OLD: &str = "old";
 const NEW: &str = "new";
