@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchIterator, StringArray};
-use veilql::{ErrorKind, LoadOptions, Placement};
+use veilql::{Database, ErrorKind, LoadOptions, Placement};
 
 use crate::support::{Scratch, Server, cells, refused, rows};
 
