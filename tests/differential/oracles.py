@@ -139,6 +139,7 @@ def ask_duckdb(database: duckdb.DuckDBPyConnection, statement: str) -> Answer:
         table = database.execute(statement).to_arrow_table()
     except (duckdb.Error, OSError) as error:
         return str(error).partition("\n")[0]
+    assert table is not None
     return [[of_arrow(cell) for cell in row] for row in zip(*table.columns, strict=True)]
 
 

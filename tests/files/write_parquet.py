@@ -6,14 +6,14 @@ import sys
 from datetime import datetime
 
 import duckdb
-import pyarrow as pa
-import pyarrow.parquet as pq
-import pyarrow.parquet.encryption as pe
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
+import pyarrow.parquet.encryption as pe  # type: ignore[import-untyped]
 
 os.chdir(sys.argv[1])
 
 
-def int96(name, store_schema=False, **columns):
+def int96(name: str, store_schema: bool = False, **columns: object) -> None:
     table = pa.table(columns)
     pq.write_table(table, name, use_deprecated_int96_timestamps=True, store_schema=store_schema)
 
@@ -45,8 +45,8 @@ body = pa.DictionaryArray.from_arrays(pa.array([0] * 8192, pa.int32()), ["x" * 2
 pq.write_table(pa.table({"body": body}), "long.parquet", store_schema=False)
 
 
-class Keys(pe.KmsClient):
-    def wrap_key(self, key, _master):
+class Keys(pe.KmsClient):  # type: ignore[misc]
+    def wrap_key(self, key: bytes, _master: str) -> bytes:
         return base64.b64encode(key)
 
 
