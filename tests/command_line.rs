@@ -133,7 +133,8 @@ fn the_readmes_session_runs_as_it_is_shown() {
     let (commands, shown): (Vec<_>, Vec<_>) =
         block("```console\n").lines().partition(|line| line.starts_with("$ "));
     let scratch = Scratch::new();
-    let ran = scratch.shell(&Vec::from_iter(commands.iter().map(|it| &it[2..])).join("\n")).succeeded();
+    let ran =
+        scratch.shell(&Vec::from_iter(commands.iter().map(|it| &it[2..])).join("\n")).succeeded();
     let (receipt, table) = shown.split_last().unwrap();
     assert_eq!(Vec::from_iter(ran.out.lines()), table);
     let (assurance, _bytes) = receipt.rsplit_once("; ").unwrap();
