@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use veilql::{Database, ErrorKind, Integrity, Output, Placement};
@@ -187,8 +188,9 @@ impl World {
 
 /// Of the first column, in order.
 fn values(output: &Output) -> Vec<i64> {
-    let columns = output.batches.iter().map(|it| it.column(0).as_primitive::<Int64Type>());
-    let mut values: Vec<_> = columns.flat_map(|column| column.values().to_vec()).collect();
+    let columns = output.batches.iter().map(|it| cast(it.column(0), &DataType::Int64).unwrap());
+    let mut values: Vec<_> =
+        columns.flat_map(|column| column.as_primitive::<Int64Type>().values().to_vec()).collect();
     values.sort_unstable();
     values
 }
