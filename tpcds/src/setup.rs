@@ -80,8 +80,10 @@ impl Store {
         let database =
             Database::open(&self.folder, &self.options.clone().placement(placement)).await?;
         let integrity = strict.then_some("SET veilql.integrity = 'strict'");
+        // As Ballista, the baseline on a cluster, pads nothing.
+        let always = ["SET veilql.shuffle = 'ordinary'", "SELECT 1"];
         let (settings, _) = self.setup.statements();
-        for statement in settings.iter().map(String::as_str).chain(integrity).chain(["SELECT 1"]) {
+        for statement in settings.iter().map(String::as_str).chain(integrity).chain(always) {
             database.sql(statement).await?;
         }
         Ok(database)
