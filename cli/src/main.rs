@@ -49,7 +49,7 @@ enum Command {
     /// Make an empty database, and add its key to your keyring
     Init(init::Init),
     /// Load files into a table, creating it if need be
-    Load(load::Load),
+    Load(Box<load::Load>),
     /// Start the SQL shell, or run statements up to the first error
     Sql(sql::Sql),
     /// Show a table's first rows as the host sees them, beside the plaintext
