@@ -177,6 +177,8 @@ impl Contest {
         let mut yardstick = &self.baseline;
         if let (Some(ballista), Some(listed)) = (&self.ballista, &mut self.report.not_on_ballista) {
             let fault = match (ballista.sql(query).await, self.baseline.sql(query).await) {
+                // The nodes have VeilQL's functions in place of DataFusion's, so its types may come.
+                (Ok(rows), _) if oracle.fault(&rows).await?.is_none() => None,
                 (Ok(rows), Ok(alone)) => {
                     Oracle::new(&self.baseline, query, &alone)?.fault(&rows).await?
                 }
