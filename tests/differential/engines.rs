@@ -1,5 +1,7 @@
 //! Runs a statement on VeilQL and on both oracles, and keeps their tables the same.
 
+use std::time::Duration;
+
 use arrow::array::RecordBatchIterator;
 use veilql::{Database, LoadMode, LoadOptions, Output, Placement};
 
@@ -13,6 +15,9 @@ use crate::support::{Nodes, Scratch, TestHost, rows};
 
 /// The filter lets the host work on the tokens that were written.
 const WRITTEN_TABLE: &str = "SELECT * FROM t WHERE k IS NULL OR k <> -77";
+
+/// Far longer than any of these queries takes, on the busiest machine.
+const HANG: Duration = Duration::from_secs(300);
 
 pub struct Engines {
     pub database: Database,
@@ -51,7 +56,9 @@ impl Engines {
 
     pub async fn query(&mut self, statement: &Statement) -> Outcome {
         self.arm_host();
-        let output = self.database.sql(&statement.sql()).await;
+        let sql = statement.sql();
+        let output = tokio::time::timeout(HANG, self.database.sql(&sql)).await;
+        let output = output.unwrap_or_else(|_| panic!("it hangs: {sql}"));
         let operators = output.as_ref().map(|output| output.receipt.host_operators.clone());
         Outcome {
             statement: statement.clone(),
