@@ -126,6 +126,8 @@ pub struct SealedSplit {
     pub indexes: BTreeMap<u32, KeyedIndex>,
     /// The columns whose statistics may decide which of its bytes are read, as the host can see.
     pub prunable: BTreeSet<u32>,
+    /// Whether any statistic may decide which of the bytes that were read are decoded.
+    pub skips_decoding: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -16,6 +16,7 @@ mod memory;
 mod merge_joins;
 mod resolver;
 mod scan_monitor;
+mod scanned_file;
 mod sealed_file;
 mod sealed_scan;
 mod session;

@@ -14,7 +14,7 @@ use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use tokio::sync::{OnceCell, Semaphore};
 use veilql_exec::raise;
-use veilql_exec::scan::SplitReader;
+use veilql_exec::split_file::SplitReader;
 use veilql_protocol::host::RowReference;
 use veilql_protocol::layout::stored_column_name;
 use veilql_protocol::{Fault, Id, lock};
@@ -194,7 +194,7 @@ async fn read_column(
     rows: Option<&[u32]>,
 ) -> Result<ArrayRef> {
     let total = file.split.rows as usize;
-    let mut reader = ParquetRecordBatchStreamBuilder::new(SplitReader(file.clone())).await?;
+    let mut reader = ParquetRecordBatchStreamBuilder::new(SplitReader::new(file.clone())).await?;
     let root = Schema::index_of(reader.schema(), &stored_column_name(column))?;
     let mask = ProjectionMask::roots(reader.parquet_schema(), [root]);
     if let Some(rows) = rows {

@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
-use parquet::file::page_index::column_index::ColumnIndexMetaData;
+use parquet::file::metadata::ParquetMetaData;
 use tokio::sync::OnceCell;
-use veilql_exec::scan::{SplitFile, parse_footer};
+use veilql_exec::split_file::{SplitFile, parse_footer};
 use veilql_protocol::Fault;
 use veilql_protocol::host::{index, span};
-use veilql_protocol::layout::{self, FRAME_BYTES, HEADER_BYTES, ObjectKind, stored_column_name};
+use veilql_protocol::layout::{self, FRAME_BYTES, HEADER_BYTES, ObjectKind};
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::stage::Request;
 
@@ -97,39 +95,7 @@ impl SealedFile {
         let frames = stored.strip_prefix(&layout::header(ObjectKind::Sealed));
         let footer =
             self.open(&run, frames.ok_or_else(|| self.damaged("the header is altered"))?)?;
-        let metadata = parse_footer(&extent.plain, vec![footer.slice(..span(&extent.plain))])?;
-        let metadata = self.with_prunable_statistics(Arc::unwrap_or_clone(metadata));
-        metadata.map(Arc::new).map_err(Fault::internal)
-    }
-
-    /// DataFusion skips rows by whatever statistics it finds, so it is shown no others.
-    fn with_prunable_statistics(
-        &self,
-        metadata: ParquetMetaData,
-    ) -> Result<ParquetMetaData, ParquetError> {
-        let names: Vec<_> = self.split.prunable.iter().map(|&id| stored_column_name(id)).collect();
-        let leaves = metadata.file_metadata().schema_descr().columns().iter();
-        let shown: Vec<_> = leaves.map(|leaf| names.contains(&leaf.path().parts()[0])).collect();
-
-        let mut builder = metadata.into_builder();
-        // With no index at all, DataFusion would read the stored one again.
-        let mut indexes = builder.take_column_index().unwrap_or_else(|| vec![Vec::new()]);
-        for index in &mut indexes {
-            index.resize(shown.len(), ColumnIndexMetaData::NONE);
-            let hidden = index.iter_mut().zip(&shown).filter(|(_, is_shown)| !**is_shown);
-            hidden.for_each(|(pages, _)| *pages = ColumnIndexMetaData::NONE);
-        }
-        for group in builder.take_row_groups() {
-            let mut group = group.into_builder();
-            let chunk = |(chunk, &is_shown): (ColumnChunkMetaData, _)| match is_shown {
-                true => Ok(chunk),
-                false => chunk.into_builder().clear_statistics().build(),
-            };
-            let chunks = group.take_columns().into_iter().zip(&shown).map(chunk);
-            let chunks = chunks.collect::<Result<_, _>>()?;
-            builder = builder.add_row_group(group.set_column_metadata(chunks).build()?);
-        }
-        Ok(builder.set_column_index(Some(indexes)).build())
+        parse_footer(&extent.plain, vec![footer.slice(..span(&extent.plain))])
     }
 
     pub fn damaged(&self, how: &str) -> Fault {

@@ -1,14 +1,11 @@
 //! A scan of a whole table inside the trusted stage.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::Int64Array;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
-use bytes::Bytes;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics};
@@ -17,16 +14,15 @@ use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::projection::ProjectionExpr;
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::arrow_reader::RowSelection;
-use parquet::file::metadata::ParquetMetaData;
 use veilql_dialect::{Plan, table};
 use veilql_exec::raise;
-use veilql_exec::scan::{ScanSplit, SplitFile, first_row, scan, with_references};
-use veilql_protocol::Fault;
+use veilql_exec::scan::{ScanSplit, first_row, scan, with_references};
 use veilql_protocol::layout::stored_column_name;
 use veilql_protocol::stage::{SplitAccount, SplitOutcome};
 
 use crate::index_search::candidates;
 use crate::job::{ROW_REFERENCE, SealedSplit, Search};
+use crate::scanned_file::ScannedFile;
 use crate::sealed_file::SealedFile;
 
 /// Each waits for the store up to three times.
@@ -36,16 +32,19 @@ const SPLITS_SEARCHED_AT_ONCE: usize = 32;
 #[derive(Debug)]
 pub(crate) struct ScanLedger {
     scan: u32,
-    splits: Vec<Arc<NotedFile>>,
+    splits: Vec<Arc<ScannedFile>>,
     search: Option<Search>,
 }
 
 impl ScanLedger {
-    pub fn new(scan: u32, files: &[Arc<SealedFile>], search: Option<Search>) -> Self {
-        let noted = |file: &Arc<SealedFile>| {
-            Arc::new(NotedFile { file: file.clone(), read: AtomicBool::new(false) })
-        };
-        Self { scan, splits: files.iter().map(noted).collect(), search }
+    pub fn new(
+        scan: u32,
+        files: &[Arc<SealedFile>],
+        columns: &[u32],
+        search: Option<Search>,
+    ) -> Self {
+        let scanned = |file| Arc::new(ScannedFile::new(file, columns, search.is_some()));
+        Self { scan, splits: files.iter().cloned().map(scanned).collect(), search }
     }
 
     /// The position of every split.
@@ -74,35 +73,13 @@ impl ScanLedger {
             SplitAccount {
                 scan: self.scan,
                 split: split.file.split.id,
-                outcome: match (split.read.load(Ordering::Relaxed), stopped_early) {
+                outcome: match (split.was_read(), stopped_early) {
                     (true, _) => SplitOutcome::Read,
                     (false, false) => SplitOutcome::Pruned,
                     (false, true) => SplitOutcome::Abandoned,
                 },
             }
         })
-    }
-}
-
-#[derive(Debug)]
-struct NotedFile {
-    file: Arc<SealedFile>,
-    read: AtomicBool,
-}
-
-#[async_trait]
-impl SplitFile for NotedFile {
-    fn footer(&self) -> Range<u64> {
-        self.file.footer()
-    }
-
-    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>, Fault> {
-        self.read.store(true, Ordering::Relaxed);
-        self.file.read(ranges).await
-    }
-
-    async fn metadata(&self) -> Result<Arc<ParquetMetaData>, Fault> {
-        self.file.metadata().await
     }
 }
 

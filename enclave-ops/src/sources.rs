@@ -59,8 +59,12 @@ impl Tables for Sources {
             .ok_or_else(|| internal_datafusion_err!("no source {number}"))?;
         Ok(match source.clone() {
             Source::Sealed { table, columns, search } => {
-                let ledger =
-                    Arc::new(ScanLedger::new(number, &self.tables[table as usize], search));
+                let ledger = Arc::new(ScanLedger::new(
+                    number,
+                    &self.tables[table as usize],
+                    &columns,
+                    search,
+                ));
                 lock(&self.ledgers).insert(number, ledger.clone());
                 Arc::new(SealedTable {
                     schema,

@@ -8,6 +8,7 @@ mod matches;
 mod ore_comparison;
 pub mod plan;
 pub mod scan;
+pub mod split_file;
 
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{FunctionRegistry, SessionState};

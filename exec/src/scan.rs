@@ -1,13 +1,9 @@
-//! DataFusion's own Parquet scan, over bytes that are checked before Parquet sees them.
+//! DataFusion's own Parquet scan, over splits.
 
 use std::collections::HashMap;
-use std::fmt::Debug;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, SchemaRef};
-use async_trait::async_trait;
-use bytes::Bytes;
 use datafusion::catalog::Session;
 use datafusion::common::config::TableParquetOptions;
 use datafusion::common::{Result, ScalarValue, Statistics, internal_datafusion_err};
@@ -26,46 +22,14 @@ use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
-use futures::future::{BoxFuture, FutureExt};
 use object_store::memory::InMemory;
-use parquet::DecodeResult;
 use parquet::arrow::RowNumber;
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection};
+use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::async_reader::AsyncFileReader;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use veilql_dialect::Plan;
-use veilql_protocol::Fault;
 use veilql_protocol::host::RowReference;
 
-/// One split's Parquet file. An implementation returns only bytes that it has checked.
-#[async_trait]
-pub trait SplitFile: Debug + Send + Sync {
-    /// Where the footer lies, page indexes included. It ends the file.
-    fn footer(&self) -> Range<u64>;
-
-    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>, Fault>;
-
-    /// Reads and parses the footer.
-    async fn metadata(&self) -> Result<Arc<ParquetMetaData>, Fault> {
-        let footer = [self.footer()];
-        parse_footer(&footer[0], self.read(&footer).await?)
-    }
-}
-
-/// `bytes` is what [`SplitFile::read`] gave for `footer`.
-pub fn parse_footer(footer: &Range<u64>, bytes: Vec<Bytes>) -> Result<Arc<ParquetMetaData>, Fault> {
-    let parse = || {
-        let mut decoder = ParquetMetaDataPushDecoder::try_new(footer.end)?
-            .with_page_index_policy(PageIndexPolicy::Optional);
-        decoder.push_ranges(vec![footer.clone()], bytes)?;
-        decoder.try_decode()
-    };
-    match parse() {
-        Ok(DecodeResult::Data(metadata)) => Ok(Arc::new(metadata)),
-        _ => Err(Fault::internal("a split's Parquet footer cannot be parsed")),
-    }
-}
+use crate::split_file::{SplitFile, SplitReader};
 
 /// A split, as a scan needs it.
 pub struct ScanSplit {
@@ -132,10 +96,10 @@ pub fn scan(
     // DataFusion insists on a store, though the reader factory does all the reading.
     let url = ObjectStoreUrl::parse(format!("{SCHEME}{label}"))?;
     state.runtime_env().register_object_store(url.as_ref(), Arc::new(InMemory::new()));
-    let options = TableParquetOptions {
-        global: state.config_options().execution.parquet.clone(),
-        ..Default::default()
-    };
+    let mut global = state.config_options().execution.parquet.clone();
+    // Splits have none, and looking for them would drop the reader with what it has fetched.
+    global.bloom_filter_on_read = false;
+    let options = TableParquetOptions { global, ..Default::default() };
     let source = ParquetSource::new(schema)
         .with_table_parquet_options(options)
         .with_parquet_file_reader_factory(Arc::new(Readers(readers)));
@@ -207,35 +171,7 @@ impl ParquetFileReaderFactory for Readers {
         _: &ExecutionPlanMetricsSet,
     ) -> Result<Box<dyn AsyncFileReader + Send>> {
         let split = position_of(&file).and_then(|position| self.0.get(position));
-        Ok(Box::new(SplitReader(
-            split.ok_or_else(|| internal_datafusion_err!("no such split"))?.clone(),
-        )))
+        let split = split.ok_or_else(|| internal_datafusion_err!("no such split"))?;
+        Ok(Box::new(SplitReader::new(split.clone())))
     }
-}
-
-/// Lets Parquet read a [`SplitFile`].
-pub struct SplitReader(pub Arc<dyn SplitFile>);
-
-impl AsyncFileReader for SplitReader {
-    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
-        async { Ok(self.get_byte_ranges(vec![range]).await?.pop().unwrap_or_default()) }.boxed()
-    }
-
-    fn get_byte_ranges(
-        &mut self,
-        ranges: Vec<Range<u64>>,
-    ) -> BoxFuture<'_, parquet::errors::Result<Vec<Bytes>>> {
-        async move { self.0.read(&ranges).await.map_err(external) }.boxed()
-    }
-
-    fn get_metadata<'a>(
-        &'a mut self,
-        _: Option<&'a ArrowReaderOptions>,
-    ) -> BoxFuture<'a, parquet::errors::Result<Arc<ParquetMetaData>>> {
-        async { self.0.metadata().await.map_err(external) }.boxed()
-    }
-}
-
-fn external(fault: Fault) -> ParquetError {
-    ParquetError::External(Box::new(fault))
 }

@@ -231,6 +231,7 @@ impl FrameKeys<'_> {
                 .copied()
                 .filter(|_| may_skip)
                 .collect(),
+            skips_decoding: may_skip,
         };
         for (stored, extent) in split.columns.iter().zip(extents) {
             if opened.columns.contains(&stored.column) {

@@ -127,6 +127,22 @@ async fn a_text_of_32_bytes_is_within_the_first_bound() {
 }
 
 #[tokio::test]
+async fn padding_does_not_multiply_along_a_chain_of_joins() {
+    let table = "CREATE TABLE t AS SELECT v FROM range(20000) r(v)";
+    let (_scratch, database, cluster) = watched_with("private", 5_000, table).await;
+    let bytes_sent = async |joins: usize| {
+        let joined: String =
+            (1..=joins).map(|it| format!(" JOIN t t{it} ON t{}.v + 1 = t{it}.v", it - 1)).collect();
+        let count = rows(&database, &format!("SELECT count(*) FROM t t0{joined}")).await;
+        assert_eq!(count, [(20_000 - joins).to_string()]);
+        let tasks = cluster.runs().into_iter().flat_map(|run| run.attempts).flatten();
+        tasks.flat_map(|task| task.frames).map(|(_, frame)| frame.len()).sum::<usize>()
+    };
+    let (one, five) = (bytes_sent(1).await, bytes_sent(5).await);
+    assert!(five < 10 * one, "{one} and {five}");
+}
+
+#[tokio::test]
 async fn only_the_ordinary_shuffle_shows_how_long_texts_are() {
     let table = "CREATE TABLE t AS SELECT v FROM range(20000) r(v)";
     for (shuffle, is_shown) in [("ordinary", true), ("private", false)] {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use veilql::{Database, Placement};
+use veilql::{Database, ErrorKind, Placement};
 use veilql_protocol::Id;
 use veilql_protocol::stage::Request;
 
@@ -86,6 +86,28 @@ async fn without_cluster_by_the_same_bytes_are_read_whatever_the_values() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn damage_to_a_split_that_no_row_of_matches_fails_the_query_all_the_same() {
+    let (scratch, host) = (Scratch::new(), TestHost::default());
+    scratch.create_with(40_000, LARGE).await;
+    let options = host.install(scratch.options(Placement::Client));
+    let database = Database::open(scratch.store(), &options).await.unwrap();
+    let query = "SELECT text FROM t WHERE v < 0";
+    let plan = rows(&database, &format!("EXPLAIN ANALYZE {query}")).await.concat();
+    assert!(plan.contains("row_groups_pruned_statistics=3 total → 0 matched"), "{plan}");
+
+    host.cheat(|message| {
+        if let Message::Reply(Request::Read { .. }, bytes) = message
+            && bytes.len() > 100_000
+        {
+            let mut damaged = bytes.to_vec();
+            damaged[50_000] ^= 1;
+            *bytes = damaged.into();
+        }
+    });
+    assert_eq!(database.sql(query).await.unwrap_err().kind(), ErrorKind::Integrity);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{COUNT, populated};
-use crate::support::{Ran, Scratch, copy_folder};
+use crate::support::{Ran, Scratch, contains, copy_folder, keys_of};
 
 fn add_key(scratch: &Scratch, slot: &str) -> String {
     scratch.run(&["keys", "add", "db", slot, "--recovery"]).succeeded().out.trim().to_owned()
@@ -35,6 +35,18 @@ fn the_store_and_the_paper_are_enough_whatever_has_happened_since() {
         new.run(&["keys", "rotate", "db"]).succeeded();
         assert_eq!(scratch.objects_of_kind("recovery").len(), 1);
     }
+}
+
+#[test]
+fn the_copy_in_the_store_shows_no_key_and_no_name() {
+    let scratch = populated();
+    let paper = add_key(&scratch, "in-the-safe");
+    let [copy] = scratch.objects_of_kind("recovery").try_into().unwrap();
+    let copy = fs::read(copy).unwrap();
+    let keys =
+        keys_of(&scratch).into_iter().flat_map(|key| [key.to_vec(), hex::encode(key).into()]);
+    let mut secrets = keys.chain([paper.into(), "in-the-safe".into()]);
+    assert_eq!(secrets.find(|secret| contains(&copy, secret)), None);
 }
 
 #[test]

@@ -5,7 +5,7 @@
 //! statistic or constant counts, but for a limit of more than [`FEW_ROWS`].
 
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::union::InterleaveExec;
+use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use veilql_dialect::Plan;
 use veilql_exec::scan::{label_of, splits_of};
 use veilql_protocol::lock;
@@ -40,9 +40,10 @@ pub(super) fn bounds(
         (0..).zip(&fragments[..fragments.len() - 1])
     {
         let growth = f64::from(doublings.get(&number).copied().unwrap_or(0)).exp2();
-        let of_task = guesses.rows(plan) * f64::from(partitions(plan) / stage.tasks);
+        let rows = guesses.rows(plan);
+        let of_task = if stage.tasks == 1 { rows.total } else { rows.largest };
         let of_stream = of_task / f64::from(output.receivers());
-        guesses.rows_received.push(of_stream * f64::from(stage.tasks) * growth);
+        guesses.rows_received.push(rows.total * growth / f64::from(output.receivers()));
 
         let is_keyed = |fragment: &Fragment| matches!(fragment.output, Output::Keyed { .. });
         let is_uneven = matches!(output, Output::Keyed { .. })
@@ -94,28 +95,44 @@ struct Guesses<'a> {
     rows_received: Vec<f64>,
 }
 
+#[derive(Clone, Copy)]
+struct Rows {
+    total: f64,
+    /// In the largest partition.
+    largest: f64,
+}
+
+impl Rows {
+    fn in_each(partition: f64, node: &Plan) -> Self {
+        Self { total: partition * f64::from(partitions(node)), largest: partition }
+    }
+}
+
 impl Guesses<'_> {
-    /// In the node's largest partition. A filter passes every row, and a join matches each once.
-    fn rows(&self, node: &Plan) -> f64 {
-        let inputs = node.children().into_iter().map(|child| {
-            // A lone task may gather several partitions into one.
-            self.rows(child) * f64::from((partitions(child) / partitions(node).max(1)).max(1))
+    /// A filter passes every row, and a join matches each once.
+    fn rows(&self, node: &Plan) -> Rows {
+        let parts = f64::from(partitions(node));
+        let inputs = node.children().into_iter().map(|child| match self.rows(child) {
+            rows if partitions(child) == partitions(node) || node.is::<UnionExec>() => rows,
+            // A side that every partition of a join is given counts once, not once for each.
+            Rows { total, .. } => Rows { total, largest: total / parts },
         });
-        let mut rows = match node.is::<InterleaveExec>() {
-            true => inputs.sum(),
-            false => inputs.reduce(f64::max).unwrap_or_else(|| self.rows_of_leaf(node)),
+        let combine = |a: Rows, b: Rows| match (node.is::<UnionExec>(), node.is::<InterleaveExec>())
+        {
+            (true, _) => Rows { total: a.total + b.total, largest: a.largest.max(b.largest) },
+            (_, true) => Rows { total: a.total + b.total, largest: a.largest + b.largest },
+            _ => Rows { total: a.total.max(b.total), largest: a.largest.max(b.largest) },
         };
-        if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
-            if aggregate.group_expr().is_true_no_grouping() {
-                rows = 1.0;
-            } else if *aggregate.mode() == AggregateMode::Partial {
-                rows = rows.min(self.groups);
-            } else if *aggregate.mode() == AggregateMode::FinalPartitioned {
-                rows = rows.min(self.groups_of_reducer(rows, f64::from(partitions(node))));
-            }
-        }
+        let rows = inputs.reduce(combine).unwrap_or_else(|| self.rows_of_leaf(node));
+        let groups = node.downcast_ref::<AggregateExec>().and_then(|it| match it.mode() {
+            _ if it.group_expr().is_true_no_grouping() => Some(1.0),
+            AggregateMode::Partial => Some(self.groups),
+            AggregateMode::FinalPartitioned => Some(self.groups_of_reducer(rows.largest, parts)),
+            _ => None,
+        });
         let limit = node.fetch().and_then(|it| it.max(FEW_ROWS).checked_next_power_of_two());
-        limit.map_or(rows, |limit| rows.min(limit as f64))
+        let most = groups.into_iter().chain(limit.map(|it| it as f64)).fold(f64::MAX, f64::min);
+        Rows { total: rows.total.min(most * parts), largest: rows.largest.min(most) }
     }
 
     fn groups_of_reducer(&self, received: f64, reducers: f64) -> f64 {
@@ -127,17 +144,18 @@ impl Guesses<'_> {
         received / reducers.sqrt()
     }
 
-    fn rows_of_leaf(&self, node: &Plan) -> f64 {
+    fn rows_of_leaf(&self, node: &Plan) -> Rows {
         if let Some(input) = node.downcast_ref::<ReceiveExec>() {
-            return self.rows_received[input.stage as usize];
+            return Rows::in_each(self.rows_received[input.stage as usize], node);
         }
         if let Some(rows) = node.downcast_ref::<HostInputExec>().and_then(|input| input.estimate) {
-            return rows as f64 / f64::from(partitions(node));
+            return Rows::in_each(rows as f64 / f64::from(partitions(node)), node);
         }
         let ledger = label_of(&**node).and_then(|it| lock(&self.sources.ledgers).get(&it).cloned());
-        let Some(ledger) = ledger else { return FEW_ROWS as f64 };
+        let Some(ledger) = ledger else { return Rows::in_each(FEW_ROWS as f64, node) };
         let of_partition =
-            |splits: Vec<_>| splits.into_iter().map(|it| ledger.rows(it)).sum::<u64>();
-        splits_of(&**node).into_iter().map(of_partition).max().unwrap_or(0) as f64
+            |splits: Vec<_>| splits.into_iter().map(|it| ledger.rows(it)).sum::<u64>() as f64;
+        let each = Vec::from_iter(splits_of(&**node).into_iter().map(of_partition));
+        Rows { total: each.iter().sum(), largest: each.into_iter().fold(0.0, f64::max) }
     }
 }

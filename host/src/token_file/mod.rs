@@ -18,7 +18,7 @@ use parquet::arrow::{
 };
 use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use veilql_exec::fault_of;
-use veilql_exec::scan::{SplitFile, SplitReader, parse_footer};
+use veilql_exec::split_file::{SplitFile, SplitReader, parse_footer};
 use veilql_protocol::host::{TokenSplit, index};
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Digest, Fault};
@@ -116,7 +116,7 @@ impl OpenTokenFile {
         let metadata =
             ArrowReaderMetadata::try_new(self.metadata.clone(), ArrowReaderOptions::new())?;
         let mask = ProjectionMask::leaves(metadata.parquet_schema(), [leaf]);
-        let reader = SplitReader(Arc::new(self.file.clone()));
+        let reader = SplitReader::new(Arc::new(self.file.clone()));
         let reader = ParquetRecordBatchStreamBuilder::new_with_metadata(reader, metadata);
         let first_row = reader.with_projection(mask).with_batch_size(1).build()?.try_next().await?;
         let entries =
