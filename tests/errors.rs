@@ -33,7 +33,7 @@ async fn an_error_keeps_its_cause_and_names_no_flag() {
 
 #[test]
 fn the_parsers_messages_give_a_position() {
-    let position = |statement| match Parser::parse_sql(&Grammar, statement) {
+    let position = |statement| match Parser::parse_sql(&Grammar::default(), statement) {
         Err(ParserError::ParserError(text)) => {
             let (message, position) = error_text::syntax(&text);
             assert!(message.starts_with("Expected") && !message.contains("Line"), "{message}");
@@ -63,26 +63,32 @@ async fn the_planners_messages_say_what_is_wrong() {
     }
     let absent = failure("SELECT * FROM absent").await.to_string();
     assert!(error_text::without_catalog(&absent).contains("table 'absent'"), "{absent}");
-    let correlated = failure("SELECT (SELECT amount FROM t AS u WHERE u.amount = t.amount) FROM t");
-    assert!(error_text::is_unplanned_subquery(&correlated.await.to_string()));
-    assert!(!error_text::is_unplanned_subquery(&absent));
+
+    for (statement, said) in [
+        ("SELECT amount LIKE true FROM t", "INT and BOOLEAN"),
+        ("SELECT sqrt(true)", "sqrt"),
+        ("SELECT 1 + 2, 1 + 2", "\"1 + 2\""),
+        ("SELECT * FROM t MATCH_RECOGNIZE (PATTERN (a) DEFINE a AS true)", "MatchRecognize"),
+    ] {
+        let message = error_text::in_sql_terms(&failure(statement).await.to_string());
+        let is_plain = !["Int32", "Int64", "{", "Candidate"].iter().any(|it| message.contains(it));
+        assert!(is_plain && message.contains(said), "{message}");
+    }
 }
 
 #[test]
 fn a_clusters_messages_give_the_kind_of_failure() {
     let pool: std::sync::Arc<dyn MemoryPool> = std::sync::Arc::new(GreedyMemoryPool::new(1));
     let exhausted = MemoryConsumer::new("join").register(&pool).try_grow(2).unwrap_err();
-    let (task, join) = ("runtime execution error: {other:?}", "Null-aware anti join requires");
+    let task = "runtime execution error: {other:?}";
     let source = |name, file| std::fs::read_to_string(package_folder(name).join(file)).unwrap();
     assert!(source("ballista-core", "src/error.rs").contains(task));
-    assert!(source("ballista-scheduler", "src/planner.rs").contains(join));
     let failed = |error| task.replace("{other:?}", &format!("{error:?}"));
     for (text, kind) in [
         (failed(veilql_exec::raise(Fault::integrity("altered"))), FaultKind::Integrity),
         (failed(veilql_exec::raise(Fault::unavailable("gone"))), FaultKind::Unavailable),
         (failed(exhausted), FaultKind::Memory),
         (failed(DataFusionError::Execution("overflow".into())), FaultKind::Query),
-        (join.to_owned(), FaultKind::Memory),
         ("connection reset".to_owned(), FaultKind::Unavailable),
     ] {
         assert_eq!(error_text::kind_of_cluster_failure(&text), kind, "{text}");

@@ -1,6 +1,7 @@
 //! Every test that crosses crates. They share one binary, since each would link DataFusion again.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod analysts;
 mod attestation;
 mod bucket;
 mod cluster;
@@ -25,6 +26,8 @@ mod secrecy;
 mod server;
 mod shell;
 mod sql_suite;
+mod sqlite;
+mod stopping;
 mod support;
 mod tamper;
 mod tpcds;

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::num::{NonZeroU16, NonZeroU32};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use veilql::Database;
@@ -49,7 +50,7 @@ struct Log {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "GatewayLimitFlags")]
+#[command(next_help_heading = "Limits")]
 struct GatewayLimitFlags {
     /// Statements that run at once; others wait
     #[arg(long, value_name = "N", default_value = "8")]
@@ -66,6 +67,9 @@ struct GatewayLimitFlags {
     /// Levels of nesting in an expression, and the number of tables and SELECTs in a statement
     #[arg(long, value_name = "N", default_value = "500")]
     max_plan_depth: NonZeroU16,
+    /// How long a statement may plan and run, or 0 for no limit
+    #[arg(long, value_name = "TIME", default_value = "10min", value_parser = humantime::parse_duration)]
+    statement_timeout: Duration,
 }
 
 impl Server {
@@ -96,6 +100,7 @@ impl Server {
             memory_bytes: bytes(limits.max_memory_mib),
             result_bytes,
             depth: limits.max_plan_depth.get().into(),
+            timeout: Some(limits.statement_timeout).filter(|it| !it.is_zero()),
         });
         let database = self.log.target.open_with(&options).await?;
         let log = AuditLog::open(catalog(&database), &self.log.path(&database))?;

@@ -46,7 +46,7 @@ pub enum Enclave {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "HostLimitFlags")]
+#[command(next_help_heading = "Limits")]
 struct HostLimitFlags {
     /// Queries that run at once; others wait. As many splits may be in transfer
     #[arg(long, value_name = "N", default_value = "8")]

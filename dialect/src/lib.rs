@@ -1,10 +1,10 @@
-//! What VeilQL corrects in DataFusion's SQL, so that a statement gives PostgreSQL's or DuckDB's
-//! answer, or an error. Nothing here knows of keys, hosts or stored tables.
+//! What VeilQL adds to DataFusion's SQL or corrects in it, so that a statement gives PostgreSQL's or
+//! DuckDB's answer, or an error. Nothing here knows of keys, hosts or stored tables.
 //!
 //! A statement goes through these phases. Each has one ordered list, in its `mod.rs`.
 //!
 //! 1. `syntax` parses it, refuses what DataFusion would ignore, and has it planned.
-//! 2. `analysis` settles types, and gives each operator its meaning.
+//! 2. `analysis` settles types, gives each operator its meaning, and makes joins of `subqueries`.
 //! 3. `optimizer` is those of DataFusion's rules that keep the rows, and ours in place of the rest.
 //! 4. `lowering` adapts the optimised plan to how DataFusion's operators work.
 //! 5. `physical` is the rules and settings of whichever side runs the plan.
@@ -23,6 +23,7 @@ mod aggregates;
 mod analysis;
 mod casts;
 mod functions;
+pub mod interrupt;
 mod lowering;
 mod operation;
 mod operators;

@@ -3,6 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, Datum};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::utils::take_function_args;
 use datafusion::common::{Result, ScalarValue, internal_err};
@@ -179,6 +181,26 @@ pub(crate) static AS_WRITTEN: Operation = Operation {
     run: |operands, _| Ok(operands[0].values.clone()),
 };
 
+/// What [`AS_WRITTEN`] marks, without the SQL planner's cast.
+pub(crate) fn as_written(value: &Expr) -> Option<&Expr> {
+    let value = if let Expr::Cast(cast) = value { &cast.expr } else { value };
+    AS_WRITTEN.operands(value)?.first()
+}
+
 /// Its argument, declared to be possibly NULL.
 pub(crate) static NULLABLE: Operation =
     Operation { name: "nullable", nulls: Nulls::Anytime, ..AS_WRITTEN };
+
+/// The first of two values that is not NULL. Unlike `coalesce`, it computes both.
+pub(crate) static OR_ELSE: Operation = Operation {
+    name: "or_else",
+    symbol: None,
+    types: |operands| {
+        take_function_args("or_else", operands).map(|[it, _]| (vec![it.clone(); 2], it.clone()))
+    },
+    nulls: Nulls::Anytime,
+    run: |operands, _| {
+        let both = Operand::spread(operands)?;
+        Ok(zip(&is_not_null(&both[0])?, &both[0], &both[1])?)
+    },
+};

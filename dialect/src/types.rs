@@ -191,6 +191,18 @@ pub fn name(data_type: &DataType) -> String {
             return format!("DECIMAL({precision},{scale})");
         }
         List(item) | LargeList(item) => return format!("{}[]", name(item.data_type())),
+        Struct(fields) => {
+            let fields = fields.iter().map(|it| format!("{} {}", it.name(), name(it.data_type())));
+            return format!("STRUCT({})", Vec::from_iter(fields).join(", "));
+        }
+        Map(entries, _) if let Struct(pair) = entries.data_type() => {
+            return format!(
+                "MAP({})",
+                Vec::from_iter(pair.iter().map(|it| name(it.data_type()))).join(", ")
+            );
+        }
+        FixedSizeList(item, length) => return format!("{}[{length}]", name(item.data_type())),
+        Dictionary(_, values) => return name(values),
         other => return other.to_string(),
     };
     name.to_owned()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, DFSchemaRef, Result};
-use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
+use datafusion::logical_expr::expr::Exists;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Subquery};
@@ -44,7 +44,22 @@ pub(crate) fn can_fail(expression: &Expr) -> bool {
 
 /// Whether the plan, or a subquery of it, calls a volatile function.
 pub(crate) fn is_volatile(plan: &LogicalPlan) -> bool {
-    let search = plan.apply_with_subqueries(|node| match node_has(node, Expr::is_volatile_node) {
+    plan_has(plan, Expr::is_volatile_node)
+}
+
+/// How many parts the expression has, counted up to `most`.
+pub(crate) fn size(expression: &Expr, most: usize) -> usize {
+    let mut parts = 0;
+    let _ = expression.exists(|_| {
+        parts += 1;
+        Ok(parts >= most)
+    });
+    parts
+}
+
+/// In any node, those of subqueries too.
+pub(crate) fn plan_has(plan: &LogicalPlan, is_it: impl Fn(&Expr) -> bool) -> bool {
+    let search = plan.apply_with_subqueries(|node| match node_has(node, &is_it) {
         true => Ok(TreeNodeRecursion::Stop),
         false => Ok(TreeNodeRecursion::Continue),
     });
@@ -70,6 +85,7 @@ pub(crate) fn map_named(
     node: LogicalPlan,
     mut rewrite: impl FnMut(Expr, &DFSchemaRef) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
+    crate::interrupt::check()?;
     let (inputs, names) = (node.inputs(), NamePreserver::new(&node));
     let all = match inputs[..] {
         [only] => only.schema().clone(),
@@ -146,8 +162,7 @@ impl Retyping {
         // the tables that a LATERAL subquery can name.
         let mut scopes = outer.to_vec();
         let retyped = plan.transform_up(|node| {
-            let inputs = if let LogicalPlan::Subquery(_) = node { 1 } else { node.inputs().len() };
-            scopes.truncate(scopes.len() - inputs);
+            scopes.truncate(scopes.len() - node.inputs().len());
             let node = map_named(node, |whole, schema| {
                 whole.transform_up(|part| self.part(part, schema, &scopes))
             })?;
@@ -176,10 +191,7 @@ impl Retyping {
                     outer.iter().rev().find_map(|it| it.qualified_field_from_column(column).ok());
                 found.into_iter().for_each(|(_, own)| *field = own.clone());
             }
-            Expr::ScalarSubquery(rows)
-            | Expr::Exists(Exists { subquery: rows, .. })
-            | Expr::InSubquery(InSubquery { subquery: rows, .. })
-            | Expr::SetComparison(SetComparison { subquery: rows, .. }) => {
+            Expr::ScalarSubquery(rows) | Expr::Exists(Exists { subquery: rows, .. }) => {
                 let plan = Arc::unwrap_or_clone(std::mem::take(&mut rows.subquery));
                 rows.subquery =
                     Arc::new(self.plan(plan, &[outer, std::slice::from_ref(schema)].concat())?);

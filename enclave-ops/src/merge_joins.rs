@@ -18,8 +18,7 @@ pub(crate) fn add_to(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync
 }
 
 fn merge_join(node: Plan) -> Result<Transformed<Plan>> {
-    // Only a hash join knows what NOT IN makes of a NULL.
-    let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) else {
+    let Some(join) = node.downcast_ref::<HashJoinExec>() else {
         return Ok(Transformed::no(node));
     };
     Ok(Transformed::yes(Arc::new(SortMergeJoinExec::try_new(

@@ -219,7 +219,7 @@ impl<T> OrError<T> for Result<T, ParserError> {
         self.map_err(|error| {
             let own = match &error {
                 ParserError::RecursionLimitExceeded => Error::invalid(
-                    "the statement exceeds the limit on nested brackets and subqueries",
+                    "the statement exceeds the limit on nested brackets and subqueries, or has a syntax error deep inside them",
                 ),
                 ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
                     Error::of_syntax(text)

@@ -34,6 +34,8 @@ pub struct StatementLimits {
     pub result_bytes: usize,
     /// Of nested expressions, and also the number of tables and SELECTs.
     pub depth: usize,
+    /// The most that `veilql.statement_timeout` may be, and its default.
+    pub timeout: Option<std::time::Duration>,
 }
 
 type HostWrapper = dyn Fn(Arc<dyn Host>) -> Arc<dyn Host> + Send + Sync;

@@ -119,6 +119,12 @@ impl Receipt {
         self.columns_read.extend_from_slice(&earlier.columns_read);
         self.columns_read.sort_unstable();
         self.columns_read.dedup();
+        self.host_operators.extend_from_slice(&earlier.host_operators);
+        self.host_operators.sort_unstable();
+        self.host_operators.dedup();
+        if earlier.integrity == Integrity::HostComputed {
+            self.integrity = Integrity::HostComputed;
+        }
         self.danger_trust_emulated |= earlier.danger_trust_emulated;
         if self.danger_trust_emulated {
             self.integrity = Integrity::HostTrusted;

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use datafusion::common::runtime::SpawnedTask;
 use futures::future::BoxFuture;
 use tokio::runtime::{Builder, Runtime};
+use veilql_dialect::interrupt::Interrupt;
 
 use crate::{Error, ErrorKind, Result};
 
@@ -32,12 +33,21 @@ pub(crate) fn run<T: Send + 'static>(
         let runtime = RUNTIME.as_ref().map_err(|error| {
             Error::new(ErrorKind::Unavailable, format!("cannot start threads: {error}"))
         })?;
+        let interrupt = CancelOnDrop(Interrupt::default());
         let task = {
             let _entered = runtime.enter();
-            SpawnedTask::spawn(work)
+            SpawnedTask::spawn(interrupt.0.clone().applied_to(work))
         };
         task.join().await.map_err(Error::unexpected)?
     })
+}
+
+struct CancelOnDrop(Interrupt);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
 }
 
 /// Runs work that blocks, from inside [`run`]. It starts at once.

@@ -2,8 +2,10 @@
 //! parsed, admitted and executed, all on one snapshot.
 
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
+use veilql_dialect::interrupt::Interrupt;
 use veilql_files::read::Input;
 use veilql_protocol::lock;
 
@@ -57,7 +59,11 @@ impl Session {
     pub fn sql(&self, text: &str, parameters: Option<RecordBatch>) -> Pending<Output> {
         let (session, text) = (self.clone(), text.to_owned());
         runtime::run(async move {
-            despite_conflicts(ATTEMPTS, || session.attempt(&text, parameters.clone())).await
+            let deadline = session.deadline();
+            let attempts = despite_conflicts(ATTEMPTS, || {
+                session.attempt(&text, parameters.clone(), deadline)
+            });
+            Interrupt::at(deadline).applied_to(attempts).await
         })
     }
 
@@ -67,7 +73,8 @@ impl Session {
             let snapshot = session.engine.catalog.snapshot().await?;
             let statement = session.parse(&text, &snapshot)?;
             session.caller.authorise(&statement.access(&snapshot.manifest), &snapshot.manifest)?;
-            sql::describe(session.context(), &snapshot, statement).await
+            let description = sql::describe(session.context(), &snapshot, statement);
+            Interrupt::at(session.deadline()).applied_to(description).await
         })
     }
 
@@ -96,14 +103,20 @@ impl Session {
         let session = self.clone();
         runtime::run(async move {
             let snapshot = session.engine.catalog.snapshot().await?;
-            session.run(Statement::loading(load), snapshot, None).await
+            session.run(Statement::loading(load), snapshot, None, None).await
         })
     }
 
-    async fn attempt(&self, text: &str, parameters: Option<RecordBatch>) -> Result<Output> {
+    async fn attempt(
+        &self,
+        text: &str,
+        parameters: Option<RecordBatch>,
+        deadline: Option<Instant>,
+    ) -> Result<Output> {
         let snapshot = self.engine.catalog.snapshot().await?;
         let relations = self.context().relations(&snapshot.manifest);
-        let outcome = async { self.run(self.parse(text, &snapshot)?, snapshot, parameters).await };
+        let outcome =
+            async { self.run(self.parse(text, &snapshot)?, snapshot, parameters, deadline).await };
         outcome.await.map_err(|error| sql::with_remedy(error, text, || relations.certain_names()))
     }
 
@@ -116,14 +129,19 @@ impl Session {
         statement: Statement,
         snapshot: Snapshot,
         parameters: Option<RecordBatch>,
+        deadline: Option<Instant>,
     ) -> Result<Output> {
         let access = statement.access(&snapshot.manifest);
         self.caller.admit(access, &snapshot.manifest, &self.engine.catalog).await?;
-        sql::execute(self.context(), snapshot, statement, parameters).await
+        sql::execute(Context { deadline, ..self.context() }, snapshot, statement, parameters).await
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        Instant::now().checked_add(lock(&self.settings).timeout?)
     }
 
     fn context(&self) -> Context<'_> {
         let Self { engine, settings, planner, caller } = self;
-        Context { engine, planner, caller, settings, files: Vec::new() }
+        Context { engine, planner, caller, settings, files: Vec::new(), deadline: None }
     }
 }

@@ -21,7 +21,6 @@ impl SharedLeft {
     pub fn of(node: &dyn ExecutionPlan) -> Option<Self> {
         use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
         let kind = match node.downcast_ref::<HashJoinExec>() {
-            Some(join) if join.null_aware => return Some(Self::Marked),
             Some(join) if *join.partition_mode() == PartitionMode::Partitioned => return None,
             Some(join) => *join.join_type(),
             None if node.is::<CrossJoinExec>() => Inner,
@@ -34,7 +33,7 @@ impl SharedLeft {
 
 /// Partitions a hash join by its keys, unless its left side can be copied and `is_small`.
 pub fn partition_unless(node: Plan, is_small: fn(&Plan) -> bool) -> Result<Transformed<Plan>> {
-    let Some(join) = node.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware) else {
+    let Some(join) = node.downcast_ref::<HashJoinExec>() else {
         return Ok(Transformed::no(node));
     };
     if SharedLeft::of(join) == Some(SharedLeft::Copied) && is_small(join.left()) {

@@ -2,7 +2,9 @@
 //! `tests/errors.rs` holds each pattern to the library that writes it, so an upgrade cannot break
 //! one unseen.
 
+use arrow::datatypes::DataType;
 use datafusion::error::DataFusionError;
+use veilql_dialect::types;
 use veilql_protocol::FaultKind;
 
 /// In a statement's text.
@@ -48,9 +50,49 @@ pub fn without_catalog(message: &str) -> String {
     message.replace("datafusion.public.", "")
 }
 
-/// Whether DataFusion refused a subquery because it cannot make a join of it.
-pub fn is_unplanned_subquery(message: &str) -> bool {
-    message.contains("Correlated scalar subquery")
+/// With SQL's names for Arrow's types, constants as they are written, and no dump of a syntax tree.
+pub fn in_sql_terms(message: &str) -> String {
+    let is_word = |it: char| it.is_alphanumeric() || it == '_';
+    // A function's own words come wrapped in a list of its signatures.
+    let own = message.split_once("coercion failed with: Error during planning: ");
+    let own = own.and_then(|(_, rest)| rest.split(". No function matches").next());
+    let message = own.unwrap_or(message).split("\n\tCandidate functions").next().unwrap_or(message);
+    let dump = message.find(" { ").filter(|_| message.contains("span: Span("));
+    let (mut result, mut rest) = (String::new(), dump.map_or(message, |at| &message[..at]));
+    while let Some(start) = rest.find(is_word) {
+        let end = rest[start..].find(|it| !is_word(it)).map_or(rest.len(), |it| start + it);
+        let (word, inside) = (&rest[start..end], bracketed(&rest[end..]));
+        let after = end + inside.map_or(0, |it| it.len() + "()".len());
+        result += &rest[..start];
+        let named = |text: &str| text.parse::<DataType>().ok().map(|it| types::name(&it));
+        // One in quotes is a value, or the user's own name.
+        let is_arrows = word.starts_with(char::is_uppercase) && !result.ends_with(['\'', '"']);
+        let (text, end) = match (is_arrows.then(|| named(&rest[start..after])).flatten(), inside) {
+            (Some(name), _) => (name, after),
+            (None, Some(constant)) if named(word).is_some() => (constant.replace('"', "'"), after),
+            (None, _) => (word.to_owned(), end),
+        };
+        result += &text;
+        rest = &rest[end..];
+    }
+    result + rest
+}
+
+/// What is inside the brackets that `text` starts with, if they are short enough for a type.
+fn bracketed(text: &str) -> Option<&str> {
+    let mut depth = 0;
+    let end = text.strip_prefix('(')?.bytes().take(200).position(|byte| {
+        depth += i32::from(byte == b'(') - i32::from(byte == b')');
+        depth < 0
+    });
+    Some(&text[1..=end?])
+}
+
+/// The function or the keyword that a planner's message opens with, or names in quotes.
+pub fn culprit(message: &str) -> Option<&str> {
+    let message = message.strip_prefix("This feature is not implemented: ").unwrap_or(message);
+    let message = message.strip_prefix("Function '").unwrap_or(message);
+    message.split([' ', '\'', ',']).next()
 }
 
 /// Ballista gives a task's error only as text, which is its `Debug` form. The kind only decides whether
@@ -60,7 +102,6 @@ pub fn kind_of_cluster_failure(text: &str) -> FaultKind {
         ("kind: Integrity", FaultKind::Integrity),
         ("kind: Unavailable", FaultKind::Unavailable),
         ("ResourcesExhausted", FaultKind::Memory),
-        ("Null-aware anti join", FaultKind::Memory),
         ("runtime execution error", FaultKind::Query),
     ];
     kinds

@@ -6,6 +6,7 @@ pub mod broadcast;
 pub mod error_text;
 mod matches;
 mod ore_comparison;
+mod pacing;
 pub mod plan;
 pub mod scan;
 pub mod split_file;
@@ -65,8 +66,8 @@ pub fn fault_of(error: &DataFusionError) -> Fault {
         }
         // The others' texts need their prefix to be understood.
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => {
-            Fault::new(FaultKind::Query, message)
+            Fault::new(FaultKind::Query, error_text::in_sql_terms(message))
         }
-        root => Fault::new(FaultKind::Query, root.strip_backtrace()),
+        root => Fault::new(FaultKind::Query, error_text::in_sql_terms(&root.strip_backtrace())),
     }
 }

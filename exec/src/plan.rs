@@ -18,12 +18,13 @@ use datafusion::logical_expr::expr_rewriter::rewrite_sort_cols_by_aggs;
 use datafusion::logical_expr::{
     Expr, Extension, FetchType, LogicalPlan, LogicalPlanBuilder, Projection, Sort, TableScan,
 };
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion_proto::bytes::{
     logical_plan_from_bytes_with_extension_codec, logical_plan_to_bytes_with_extension_codec,
 };
 use datafusion_proto::logical_plan::LogicalExtensionCodec;
 use veilql_dialect::{Plan, table};
+
+use crate::pacing::paced;
 
 /// Stands for a table in a plan that is about to be sent.
 #[derive(Debug)]
@@ -68,16 +69,7 @@ pub fn decode(bytes: &[u8], state: &SessionState, tables: Arc<dyn Tables>) -> Re
 /// Plans the execution of a plan that is already optimised.
 pub async fn prepare(plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
     let plan = state.query_planner().create_physical_plan(plan, state).await?;
-    plan.transform_up(|node| Ok(yielding_if_a_join(node))).data()
-}
-
-/// DataFusion gives up its thread only as it reads. A join can make rows for hours from one batch,
-/// and could not be cancelled meanwhile.
-fn yielding_if_a_join(node: Plan) -> Transformed<Plan> {
-    match node.name().ends_with("JoinExec") {
-        true => Transformed::yes(Arc::new(CooperativeExec::new(node))),
-        false => Transformed::no(node),
-    }
+    plan.transform_up(paced).data()
 }
 
 /// The table that `scan` reads, if it is a `T`.

@@ -16,7 +16,6 @@ const SMALL_ROWS: usize = 128 << 10;
 pub(crate) fn build_on_less_reading(node: Plan) -> Result<Transformed<Plan>> {
     let should_swap = |join: &&HashJoinExec| {
         join.join_type().supports_swap()
-            && !join.null_aware
             && largest_scan(join.right()) < largest_scan(join.left())
             && estimated_rows(join.right()).is_some_and(|rows| rows < SMALL_ROWS)
     };

@@ -230,7 +230,8 @@ impl Translator<'_> {
 fn substitute(expression: &Expr, replacement: impl Fn(&Expr) -> Option<Expr>) -> Option<Expr> {
     let known = |part: &Expr| match part {
         Expr::Column(_) => replacement(part).is_some(),
-        Expr::ScalarFunction(_) => !part.is_volatile_node(),
+        // With the key of `hmac`, the host could test guesses at the pseudonyms of any column.
+        Expr::ScalarFunction(call) => !part.is_volatile_node() && call.name() != "hmac",
         Expr::Alias(_)
         | Expr::Literal(..)
         | Expr::BinaryExpr(_)

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use veilql_dialect::syntax::macro_names;
+
 use super::generator::grammar::RULES;
 use super::oracles::Oracles;
 use super::value::Value;
@@ -19,8 +21,9 @@ fn the_grammar_calls_every_function_that_an_oracle_has_too() {
     let names = session.scalar_functions().keys().chain(session.higher_order_functions().keys());
     let names = names.chain(session.aggregate_functions().keys());
     let names = names.chain(session.window_functions().keys());
+    let names = names.map(String::as_str).chain(macro_names().map(|name| -> &str { name }));
     let shared: BTreeSet<_> =
-        names.filter(|name| theirs.contains(&Value::Text((*name).clone()))).collect();
-    let missing: Vec<_> = shared.iter().filter(|name| !written.contains(name.as_str())).collect();
+        names.filter(|&name| theirs.contains(&Value::Text(name.into()))).collect();
+    let missing: Vec<_> = shared.iter().filter(|name| !written.contains(*name)).collect();
     assert!(shared.len() > 150 && missing.is_empty(), "add these to grammar/: {missing:?}");
 }

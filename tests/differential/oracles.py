@@ -30,6 +30,7 @@ Answer = list[list[object]] | str
 DAY = 86_400 * 10**9
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 POSTGRES_EPOCH = 10_957 * DAY
+LOSSY_IN_PYTHON = ["float4", "interval", "json", "time", "date", "timestamp", "timestamptz"]
 
 
 def tagged(kind: str, value: object) -> dict[str, str]:
@@ -81,6 +82,8 @@ def of_arrow(scalar: Any) -> object:
 
 def of_postgres(kind: str, data: Buffer) -> object:
     """Reads the binary form of a type of which Python's would lose something."""
+    if kind == "json":
+        return bytes(data).decode()
     if kind == "float4":
         return tagged("real", *struct.unpack("!f", data))
     if kind == "interval":
@@ -125,7 +128,7 @@ def postgres() -> Iterator[psycopg.Connection]:
             if connection is None:
                 log.seek(0)
                 sys.exit(f"PostgreSQL did not start:\n{log.read().decode()}")
-            for kind in ["float4", "interval", "time", "date", "timestamp", "timestamptz"]:
+            for kind in LOSSY_IN_PYTHON:
                 connection.adapters.register_loader(kind, loader(kind))
             with connection:
                 yield connection

@@ -18,7 +18,7 @@ const SEEDS_PER_DATABASE: usize = 50;
 const MOST_SHRUNK: usize = 300;
 /// The test must not pass because VeilQL refuses, or because the generator writes nonsense.
 const PERCENT_LIMITS: [(Verdict, usize); 3] =
-    [(Verdict::OnlyWeRefused, 6), (Verdict::BothRefused, 20), (Verdict::NotJudged, 1)];
+    [(Verdict::OnlyWeRefused, 3), (Verdict::BothRefused, 20), (Verdict::NotJudged, 1)];
 
 #[derive(Default)]
 struct Run {

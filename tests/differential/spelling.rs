@@ -21,6 +21,9 @@ const SPELLINGS: &[(&str, [&str; 3])] = &[
     ("INT UNSIGNED", ["INT UNSIGNED", "UINTEGER", "BIGINT"]),
     ("TINYINT", ["TINYINT", "TINYINT", "SMALLINT"]),
     ("DOUBLE", ["DOUBLE", "DOUBLE", "FLOAT8"]),
+    // The grammar has a use of its own for braces.
+    ("⟦", ["{"; 3]),
+    ("⟧", ["}"; 3]),
     // These are other names for a function that PostgreSQL has.
     ("array_concat(", ["array_concat(", "array_concat(", "array_cat("]),
     ("list_concat(", ["list_concat(", "list_concat(", "array_cat("]),

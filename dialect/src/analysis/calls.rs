@@ -4,7 +4,7 @@
 //! that runs a plan finds a function by its name.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
@@ -12,16 +12,23 @@ use datafusion::logical_expr::{
 };
 
 use crate::functions;
-use crate::walk::rewrite_expressions;
+use crate::walk::{has, rewrite_expressions};
 
 /// Must run before type coercion.
 pub(super) fn bind(plan: LogicalPlan) -> Result<LogicalPlan> {
     let matters = |part: &Expr| match part {
         Expr::BinaryExpr(binary) => pattern_test(binary.op).is_some(),
+        Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
+            has(part, |it| matches!(it, Expr::Alias(_)))
+        }
         _ => matches!(part, Expr::ScalarFunction(_) | Expr::Like(_)),
     };
     rewrite_expressions(plan, matters, |expression, schema| match expression {
         Expr::ScalarFunction(call) => function(call, schema).map(Transformed::yes),
+        // `syntax::marks` named them.
+        Expr::AggregateFunction(_) | Expr::WindowFunction(_) => {
+            expression.map_children(|operand| Ok(operand.unalias_nested()))
+        }
         Expr::Like(like) if like.case_insensitive => {
             Ok(Transformed::yes(ilike(like.negated, *like.expr, *like.pattern)))
         }

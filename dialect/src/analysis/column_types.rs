@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
 
 use super::comparisons::{Comparison, Operand};
 use super::typing::{kept_type, unify};
-use crate::operation::AS_WRITTEN;
+use crate::operation::as_written;
 use crate::types::{Family, INTERVAL};
 
 pub(super) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -107,14 +107,12 @@ fn cast_columns(rows: LogicalPlan, types: &[Option<DataType>]) -> Result<Logical
 
 /// Undoes the casts that the SQL planner put around values that `syntax::values` marked.
 fn retype_values(Values { schema, mut values }: Values) -> Result<Values> {
-    let as_written = |value: &Expr| match value {
-        Expr::Cast(cast) => AS_WRITTEN.operands(&cast.expr).map(|it| it[0].clone()),
-        _ => AS_WRITTEN.operands(value).map(|it| it[0].clone()),
-    };
     let mut fields: Vec<_> = schema.fields().iter().map(|it| Field::clone(it)).collect();
     for (position, field) in fields.iter_mut().enumerate() {
-        let Some(column) =
-            values.iter().map(|row| as_written(&row[position])).collect::<Option<Vec<_>>>()
+        let Some(column) = values
+            .iter()
+            .map(|row| as_written(&row[position]).cloned())
+            .collect::<Option<Vec<_>>>()
         else {
             continue;
         };

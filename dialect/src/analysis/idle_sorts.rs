@@ -31,7 +31,7 @@ fn ignores_order(node: &LogicalPlan) -> bool {
     }
 }
 
-fn takes_input_order(part: &Expr) -> bool {
+pub(crate) fn takes_input_order(part: &Expr) -> bool {
     match part {
         Expr::AggregateFunction(call) => {
             call.params.order_by.is_empty()

@@ -1,5 +1,6 @@
 //! Settles a plan's types, and gives each operator its meaning, before anything is optimised.
 
+mod asof_joins;
 mod calls;
 mod column_types;
 mod comparisons;
@@ -22,7 +23,10 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
-use crate::{lowering, subqueries};
+pub(crate) use asof_joins::ASOF;
+pub(crate) use idle_sorts::takes_input_order;
+
+use crate::{aggregates, interrupt, lowering, subqueries};
 
 pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
     vec![
@@ -32,7 +36,7 @@ pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
         Arc::new(Rule("idle_sorts", idle_sorts::drop)),
         // Before the rules that copy expressions.
         Arc::new(Rule("volatile_calls", volatile_calls::compute_once)),
-        Arc::new(Rule("subquery_tests", subqueries::tests)),
+        Arc::new(Rule("subquery_comparisons", subqueries::with_exists)),
         Arc::new(Rule("subqueries_with_no_row", subqueries::allow_null)),
         // It finds its arguments among the groups, so before either is rewritten.
         Arc::new(ResolveGroupingFunction::new()),
@@ -45,8 +49,10 @@ pub(crate) fn rules() -> Vec<Arc<dyn AnalyzerRule + Send + Sync>> {
         Arc::new(Rule("filtered_arguments", filtered_arguments::guard)),
         Arc::new(Rule("zero_constants", lowering::zero_constants)),
         Arc::new(Rule("repeated_rows", repeated_rows::count)),
-        // Last, since it refuses some of what the others add to a subquery.
-        Arc::new(Rule("correlations", subqueries::correlations)),
+        Arc::new(Rule("asof_joins", asof_joins::bound)),
+        Arc::new(Rule("frame_exclusions", aggregates::apply_exclusions)),
+        // Last, since the others add operators to subqueries.
+        Arc::new(Rule("unnest", subqueries::unnest)),
     ]
 }
 
@@ -60,6 +66,6 @@ impl AnalyzerRule for Rule {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        self.1(plan)
+        interrupt::check().and_then(|()| self.1(plan))
     }
 }

@@ -4,19 +4,20 @@
 //! for which there is no rule here are left to it.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::functions::expr_fn::coalesce;
-use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction};
+use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
-    Subquery, cast, lit, try_cast, when,
+    Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit, try_cast,
+    when,
 };
 
 use super::comparisons::{Comparison, Operand, compare};
+use crate::operation::OR_ELSE;
 use crate::operators::{arithmetic, ordering};
 use crate::types::{INTERVAL, at_most_38_digits, in_microseconds, is_in_nanoseconds};
-use crate::walk::rewrite_and_retype;
+use crate::walk::{has, rewrite_and_retype, size};
 
 pub(super) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
     rewrite_and_retype(plan, expression, super::column_types::settle)
@@ -24,6 +25,15 @@ pub(super) fn settle(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 fn expression(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     let typed = |value: Expr| Operand::new(value, schema);
+    let is_copied = matches!(&expression, Expr::Between(_) | Expr::InList(_))
+        || matches!(&expression, Expr::ScalarFunction(call) if call.name() == "nullif");
+    if is_copied
+        && expression.apply_children(|first| Ok(too_large(first)))? == TreeNodeRecursion::Stop
+    {
+        return plan_err!(
+            "BETWEEN, IN or nullif is given too large an expression: compute it in a subquery"
+        );
+    }
     Ok(Transformed::yes(match expression {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if Comparison::of(op).is_some() => {
             compare(typed(*left)?, op, typed(*right)?)?
@@ -45,21 +55,6 @@ fn expression(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
             let mut keys = Comparison::Equality.keys(operands)?;
             keys.remove(0).in_list(keys, negated)
         }
-        Expr::InSubquery(InSubquery { expr, subquery, negated }) => {
-            let rows = subquery.subquery;
-            let item = Operand::new(rows.schema().qualified_field(0).into(), rows.schema())?;
-            let name = rows.schema().field(0).name().clone();
-            let [value, item] = Comparison::Equality.pair(typed(*expr)?, item)?;
-            let rows = match item {
-                Expr::Column(_) => rows,
-                key => LogicalPlanBuilder::from(rows).project([key.alias(name)])?.build()?.into(),
-            };
-            Expr::InSubquery(InSubquery::new(
-                value.into(),
-                Subquery { subquery: rows, ..subquery },
-                negated,
-            ))
-        }
         Expr::Case(case) => Expr::Case(choose(case, schema)?),
         Expr::ScalarFunction(ScalarFunction { func, args }) => match func.name() {
             "coalesce" | "nvl" | "greatest" | "least" | "make_array" => {
@@ -68,7 +63,7 @@ fn expression(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
                 match func.name() {
                     "greatest" if kind == Some(INTERVAL) => ordering::GREATEST_INTERVAL.call(args),
                     "least" if kind == Some(INTERVAL) => ordering::LEAST_INTERVAL.call(args),
-                    "coalesce" | "nvl" => coalesce(args),
+                    "coalesce" | "nvl" => first_present(args),
                     _ => func.call(args),
                 }
             }
@@ -98,6 +93,15 @@ fn expression(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
     }))
 }
 
+/// Some forms are written out with copies of an operand, which doubles at each level of nesting.
+fn too_large(operand: &Expr) -> TreeNodeRecursion {
+    const MOST_PARTS: usize = 5_000;
+    match size(operand, MOST_PARTS) < MOST_PARTS {
+        true => TreeNodeRecursion::Continue,
+        false => TreeNodeRecursion::Stop,
+    }
+}
+
 /// Numbers keep DataFusion's operator until `meanings`, as it finds their types much faster there.
 fn calculate(left: Operand, operator: Operator, right: Operand) -> Result<Expr> {
     let Some(operation) = arithmetic::of(operator) else {
@@ -111,6 +115,24 @@ fn calculate(left: Operand, operator: Operator, right: Operand) -> Result<Expr> 
         true => operation.call(vec![left, right]),
         false => Expr::BinaryExpr(BinaryExpr::new(left.into(), operator, right.into())),
     })
+}
+
+/// DataFusion's `coalesce` becomes a CASE with two copies of each value. So a value that nests
+/// others is computed once, along with what follows it.
+fn first_present(mut values: Vec<Expr>) -> Expr {
+    let is_coalesce =
+        |it: &Expr| matches!(it, Expr::ScalarFunction(call) if call.name() == "coalesce");
+    let is_large = |value: &Expr| {
+        has(value, |it| {
+            is_coalesce(it) && has(it, |inner| !std::ptr::eq(inner, it) && is_coalesce(inner))
+        })
+    };
+    let Some(large) = values.iter().position(is_large).filter(|it| it + 1 < values.len()) else {
+        return coalesce(values);
+    };
+    let rest = first_present(values.split_off(large + 1));
+    let tail = OR_ELSE.call(values.pop().into_iter().chain([rest]).collect());
+    coalesce(values.into_iter().chain([tail]).collect())
 }
 
 fn choose(Case { expr, when_then_expr, else_expr }: Case, schema: &DFSchema) -> Result<Case> {

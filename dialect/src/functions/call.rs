@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray};
 use arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType, Int64Type};
 use datafusion::common::cast::{as_list_array, as_primitive_array};
-use datafusion::common::{Result, ScalarValue, internal_err};
+use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 
 pub(super) struct Call<'a> {
@@ -127,6 +127,27 @@ impl<'a> Call<'a> {
         value: impl FnMut(usize) -> Option<Result<T>>,
     ) -> Result<Vec<Option<T>>> {
         (0..self.rows).map(value).map(Option::transpose).collect()
+    }
+
+    /// Refuses to make `bytes`, for each row if the arguments are constants, since no memory limit
+    /// counts a function's result.
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        const MOST_BYTES: usize = 1 << 30;
+        match bytes.saturating_mul(self.original.number_rows.max(1) / self.rows.max(1))
+            <= MOST_BYTES
+        {
+            true => Ok(()),
+            false => exec_err!("{} would make over 1 GiB for one batch of rows", self.name),
+        }
+    }
+
+    /// As `check_size`, where a row's result is `count` times its `unit` of bytes.
+    pub fn check_copies(&self, count: usize, unit: impl Fn(usize) -> Option<usize>) -> Result<()> {
+        let counts = arrow::compute::cast(&self.array(count)?, &DataType::Int64)?;
+        let counts = counts.as_primitive::<Int64Type>().iter().enumerate();
+        let sizes = counts
+            .filter_map(|(row, count)| Some(unit(row)?.saturating_mul(count?.try_into().ok()?)));
+        self.check_size(sizes.fold(0, usize::saturating_add))
     }
 
     /// What DataFusion's function gives.

@@ -1,7 +1,10 @@
 //! Functions of real numbers work in DOUBLE, whatever they are given. DataFusion's keep a REAL's
 //! few digits, and simplify `log` and `power` by identities that fail for NULL, 0 and 1.
 
-use arrow::array::{Float64Array, Int64Array};
+use std::sync::Arc;
+
+use arrow::array::{Float64Array, Int64Array, downcast_integer_array};
+use arrow::compute::kernels::bitwise::bitwise_not;
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::exec_err;
 
@@ -15,7 +18,13 @@ const OF_ONE_DOUBLE: [&str; 19] = [
 
 pub(super) fn all() -> Vec<Function> {
     let mut all = Vec::from(OF_ONE_DOUBLE.map(|name| Function::named(name).takes(&[double])));
-    all.extend([Function::named("atan2").takes(&[double, double]), power(), log(), sign()]);
+    all.extend([
+        Function::named("atan2").takes(&[double, double]),
+        power(),
+        log(),
+        sign(),
+        bit_not(),
+    ]);
     all.extend([hyperbolic("acosh", f64::acosh), hyperbolic("asinh", f64::asinh)]);
     all
 }
@@ -64,5 +73,23 @@ fn sign() -> Function {
         let value = call.values::<Float64Type>(0)?;
         let sign = |value: f64| Ok(i64::from(value > 0.0) - i64::from(value < 0.0));
         call.each::<Int64Array, _>(|row| value(row).map(sign))
+    })
+}
+
+/// What `~` calls.
+fn bit_not() -> Function {
+    let whole = |given: &DataType| {
+        given.is_integer().then(|| given.clone()).or(given.is_null().then_some(DataType::Int64))
+    };
+    let not = Function::named("bit_not")
+        .takes(&[whole])
+        .gives_by(|call| Ok(call.arg_fields[0].data_type().clone()));
+    not.runs(|call| {
+        let values = call.array(0)?;
+        let values = values.as_ref();
+        downcast_integer_array!(
+            values => Ok(Arc::new(bitwise_not(values)?)),
+            other => exec_err!("~ does not take {other}"),
+        )
     })
 }

@@ -4,8 +4,10 @@ mod call;
 mod case;
 mod choices;
 mod define;
+mod json;
 mod kinds;
 mod lists;
+mod matching;
 mod math;
 mod number_pattern;
 mod patterns;
@@ -29,7 +31,9 @@ static ALL: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         define::Function::overloaded().collect(),
         case::all(),
         choices::all(),
+        json::all(),
         lists::all(),
+        matching::all(),
         math::all(),
         patterns::all(),
         rounding::all(),

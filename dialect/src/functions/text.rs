@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListBuilder, StringArray, StringBuilder};
 use arrow::compute::cast;
 use arrow::compute::kernels::length::length as byte_length;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
@@ -29,7 +29,18 @@ pub(super) fn all() -> Vec<Function> {
         Function::named("overlay"),
         Function::named("left").takes(&[spelled, integer]),
         Function::named("right").takes(&[spelled, integer]),
-        Function::named("repeat").takes(&[text, integer]),
+        Function::named("repeat").takes(&[text, integer]).runs(|call| {
+            let value = call.texts(0)?;
+            call.check_copies(1, |row| Some(value(row)?.len())).and_then(|()| call.stock())
+        }),
+        Function::named("replace").runs(replace),
+        Function::named("string_split")
+            .takes(&[text, text])
+            .gives(DataType::new_list(DataType::Utf8, true))
+            .runs(split),
+        Function::named("typeof").takes(&[|given| Some(given.clone())]).gives(DataType::Utf8).runs(
+            |call| call.each::<StringArray, _>(|_| Some(Ok(crate::types::name(call.type_of(0))))),
+        ),
         Function::named("split_part"),
         Function::named("chr").takes(&[integer]),
         padding("lpad"),
@@ -60,6 +71,33 @@ fn length(call: &Call) -> Result<ArrayRef> {
     })
 }
 
+fn replace(call: &Call) -> Result<ArrayRef> {
+    if let (Ok(value), Ok(old), Ok(new)) = (call.texts(0), call.texts(1), call.texts(2)) {
+        let added = (0..call.rows).filter_map(|row| {
+            let (value, old, new) = (value(row)?, old(row)?, new(row)?);
+            (new.len() > old.len() && !old.is_empty())
+                .then(|| value.matches(old).count().saturating_mul(new.len()))
+        });
+        call.check_size(added.fold(0, usize::saturating_add))?;
+    }
+    call.stock()
+}
+
+/// An empty separator parts the characters, and a NULL one nothing.
+fn split(call: &Call) -> Result<ArrayRef> {
+    let (value, separator, mut lists) =
+        (call.texts(0)?, call.texts(1)?, ListBuilder::new(StringBuilder::new()));
+    lists.extend((0..call.rows).map(|row| {
+        let parts: Vec<_> = match (value(row)?, separator(row)) {
+            (value @ "", _) | (value, None) => vec![value],
+            (value, Some("")) => value.split_inclusive(|_| true).collect(),
+            (value, Some(separator)) => value.split(separator).collect(),
+        };
+        Some(parts.into_iter().map(Some))
+    }));
+    Ok(Arc::new(lists.finish()))
+}
+
 fn pad_types(types: &[DataType]) -> Option<Vec<DataType>> {
     let ([value, length] | [value, length, _]) = types else { return None };
     let fill = types.get(2).map(spelled);
@@ -68,6 +106,7 @@ fn pad_types(types: &[DataType]) -> Option<Vec<DataType>> {
 
 /// DataFusion's panics on a negative length, which means 0.
 fn pad(call: &Call) -> Result<ArrayRef> {
+    call.check_copies(1, |_| Some(1))?;
     let length = call.values::<Int64Type>(1)?;
     if (0..call.rows).filter_map(&length).all(|it| it >= 0) {
         return call.stock();

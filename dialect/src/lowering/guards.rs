@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::logical_expr::utils::split_binary_owned;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, binary_expr, lit};
 
-use crate::walk::{can_fail, map_named, node_has};
+use crate::walk::{can_fail, map_named, node_has, size};
 
 /// A guard repeats its operands, so guards inside guards would grow without bound.
 const MAX_REPEATED_NODES: usize = 2_000;
@@ -72,9 +72,8 @@ fn connected(chain: Expr, op: Operator, usage: Use) -> Result<Expr> {
     };
     let safe = all(safe);
     let mut steps: Vec<_> = safe.iter().cloned().chain(risky).collect();
-    if usage == Use::Value
-        && (steps.iter().any(Expr::is_volatile) || size(&steps) > MAX_REPEATED_NODES)
-    {
+    let nodes: usize = steps.iter().map(|it| size(it, MAX_REPEATED_NODES + 1)).sum();
+    if usage == Use::Value && (steps.iter().any(Expr::is_volatile) || nodes > MAX_REPEATED_NODES) {
         return Ok(all(steps).unwrap_or_default());
     }
 
@@ -97,14 +96,4 @@ fn connected(chain: Expr, op: Operator, usage: Use) -> Result<Expr> {
         }
         _ => case,
     })
-}
-
-fn size(expressions: &[Expr]) -> usize {
-    let mut nodes = 0;
-    let mut counts = |_: &Expr| {
-        nodes += 1;
-        Ok(false)
-    };
-    expressions.iter().for_each(|it| _ = it.exists(&mut counts));
-    nodes
 }

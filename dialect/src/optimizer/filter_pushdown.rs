@@ -11,13 +11,16 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, Filter, LogicalPlan, Operator, Window, binary_expr, lit,
+    BinaryExpr, Expr, Filter, LogicalPlan, Operator, Projection, Window, binary_expr, lit,
 };
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use super::Rewritten;
-use crate::walk::node_has;
+use crate::walk::{node_has, size};
+
+/// Through a chain of projections, a condition could double at each.
+const MOST_COPIED_PARTS: usize = 64;
 
 pub(super) fn push(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
     if !matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_)) {
@@ -88,9 +91,22 @@ fn can_pass(condition: &Expr, node: &LogicalPlan) -> bool {
             let is_key = |column| partitions_all(window, &Expr::Column(column));
             condition.column_refs().into_iter().cloned().all(is_key)
         }
-        LogicalPlan::Projection(_) => has_distinct_names(node.schema()),
+        LogicalPlan::Projection(projection) => {
+            has_distinct_names(node.schema())
+                && copied_parts(condition, projection) <= MOST_COPIED_PARTS
+        }
         _ => true,
     }
+}
+
+/// How much the condition grows when each of its columns is written out.
+fn copied_parts(condition: &Expr, projection: &Projection) -> usize {
+    let copied = condition.column_refs_counts().into_iter().filter_map(|(column, uses)| {
+        let value = &projection.expr[projection.schema.maybe_index_of_column(column)?];
+        let value = if let Expr::Alias(alias) = value { &alias.expr } else { value };
+        Some(uses * (size(value, MOST_COPIED_PARTS + 2) - 1))
+    });
+    copied.sum()
 }
 
 fn partitions_all(window: &Window, key: &Expr) -> bool {

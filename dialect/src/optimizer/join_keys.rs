@@ -6,7 +6,7 @@
 //! if the new order does not bring `a` and `b` together first.
 
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{NullEquality, Result, not_impl_err};
+use datafusion::common::{NullEquality, Result};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan};
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
@@ -42,20 +42,9 @@ pub(super) fn reorder(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewrit
 /// For the optimised plan: makes keys of all the conditions that can be.
 pub(crate) fn finish(plan: LogicalPlan) -> Result<LogicalPlan> {
     let config = OptimizerContext::new();
-    let keyed = plan.transform_up_with_subqueries(|node| {
-        let node = match can_gain_keys(&node) {
-            true => ExtractEquijoinPredicate::new().rewrite(node, &config)?,
-            false => Transformed::no(node),
-        };
-        match &node.data {
-            // Only a hash join on the one key would mind the NULLs.
-            LogicalPlan::Join(Join { null_aware: true, on, filter, .. })
-                if on.len() != 1 || filter.is_some() =>
-            {
-                not_impl_err!("NOT IN cannot compare these values: write it with NOT EXISTS")
-            }
-            _ => Ok(node),
-        }
+    let keyed = plan.transform_up_with_subqueries(|node| match can_gain_keys(&node) {
+        true => ExtractEquijoinPredicate::new().rewrite(node, &config),
+        false => Ok(Transformed::no(node)),
     });
     keyed.data()
 }

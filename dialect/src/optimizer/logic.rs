@@ -2,7 +2,7 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::expr::{Exists, InList, InSubquery, Like};
+use datafusion::logical_expr::expr::{InList, Like};
 use datafusion::logical_expr::utils::{
     conjunction, split_binary_owned, split_conjunction, split_conjunction_owned,
 };
@@ -19,8 +19,6 @@ pub(super) fn negated(operand: Expr) -> Transformed<Expr> {
         Expr::IsNotNull(value) => Expr::IsNull(value),
         Expr::InList(list) => Expr::InList(InList { negated: !list.negated, ..list }),
         Expr::Like(like) => Expr::Like(Like { negated: !like.negated, ..like }),
-        Expr::Exists(test) => Expr::Exists(Exists { negated: !test.negated, ..test }),
-        Expr::InSubquery(test) => Expr::InSubquery(InSubquery { negated: !test.negated, ..test }),
         Expr::BinaryExpr(BinaryExpr { op: op @ (Operator::And | Operator::Or), .. }) => {
             let operands = split_binary_owned(operand, op).into_iter().map(|it| negated(it).data);
             let dual = if op == Operator::And { Operator::Or } else { Operator::And };

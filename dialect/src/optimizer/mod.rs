@@ -14,8 +14,6 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::ApplyOrder::{self, BottomUp, TopDown};
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
-use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
-use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_group_by_constant::EliminateGroupByConstant;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
@@ -23,7 +21,6 @@ use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion::optimizer::optimize_unions::OptimizeUnions;
 use datafusion::optimizer::propagate_empty_relation::PropagateEmptyRelation;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
-use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 pub(crate) use join_keys::finish as finish_join_keys;
@@ -31,7 +28,7 @@ pub(crate) use join_keys::finish as finish_join_keys;
 pub(crate) use unique_keys::forget as forget_unique_keys;
 pub use unique_keys::prune_columns;
 
-use crate::subqueries::join_leftovers;
+use crate::interrupt;
 
 type Rewritten = Result<Transformed<LogicalPlan>>;
 
@@ -42,11 +39,6 @@ pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(Rule("simplify", Some(BottomUp), simplify::simplify)),
         Arc::new(Rule("plain_groups", None, unique_keys::plain_groups)),
         Arc::new(Rule("narrow_joins", None, unique_keys::narrow_joins)),
-        Arc::new(DecorrelatePredicateSubquery::new()),
-        Arc::new(ScalarSubqueryToJoin::new()),
-        Arc::new(DecorrelateLateralJoin::new()),
-        // Straight after the three rules that make joins of subqueries.
-        Arc::new(Rule("leftover_subqueries", None, join_leftovers)),
         Arc::new(Rule("extract_join_keys", None, join_keys::extract)),
         Arc::new(EliminateFilter::new()),
         Arc::new(Rule("reorder_joins", None, join_keys::reorder)),
@@ -77,6 +69,6 @@ impl OptimizerRule for Rule {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
-        self.2(plan, config)
+        interrupt::check().and_then(|()| self.2(plan, config))
     }
 }

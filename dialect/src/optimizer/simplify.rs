@@ -123,7 +123,9 @@ impl Simplifier<'_> {
             &Default::default(),
         );
         let value = physical.ok()?.evaluate(&row).ok()?.into_array(1).ok()?;
-        ScalarValue::try_from_array(&value, 0).ok()
+        // A constant is copied for each row, unseen by the limit on a function's results.
+        let is_large = value.to_data().get_slice_memory_size().ok()? > 128 << 10;
+        ScalarValue::try_from_array(&value, 0).ok().filter(|_| !is_large)
     }
 
     /// Puts the constant on the right, and in the type of the column.

@@ -1,19 +1,14 @@
-//! Adds the exchanges between partitions. DataFusion does the work, with two exceptions.
+//! Adds the exchanges between partitions. DataFusion does the work, with one exception.
 //!
 //! Rows that a subquery has sorted stay in one partition, so that a LIMIT, an OFFSET or an aggregate
-//! above sees them in order. And NOT IN's join is probed by one partition, because another could
-//! finish without learning of its NULL (apache/datafusion#25076).
-
-use std::sync::Arc;
+//! above sees them in order.
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_optimizer::ensure_requirements::enforce_distribution::{
     DistributionContext, PlanWithKeyRequirements, adjust_input_keys_ordering, ensure_distribution,
 };
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use super::forget::ForgetExec;
@@ -27,7 +22,7 @@ pub(super) fn add(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
     let exchanged = DistributionContext::new_default(keyed.data.plan).transform_up(|node| {
         let is_ordered = matches!(node.plan.children().as_slice(), [input] if follows_sort(input));
         let config = if is_ordered { &serial } else { config };
-        ensure_distribution(node, config)?.transform_data(with_one_probe)
+        ensure_distribution(node, config)
     })?;
     Ok(exchanged.data.plan)
 }
@@ -40,15 +35,4 @@ fn follows_sort(plan: &Plan) -> bool {
         [input] => plan.maintains_input_order()[0] && follows_sort(input),
         _ => false,
     }
-}
-
-fn with_one_probe(mut node: DistributionContext) -> Result<Transformed<DistributionContext>> {
-    let join = node.plan.downcast_ref::<HashJoinExec>();
-    if !join.is_some_and(|join| join.null_aware && partitions(join.right()) > 1) {
-        return Ok(Transformed::no(node));
-    }
-    let probe = node.children.swap_remove(1);
-    let gathered = Arc::new(CoalescePartitionsExec::new(probe.plan.clone()));
-    node.children.push(DistributionContext::new(gathered, false, vec![probe]));
-    node.update_plan_from_children().map(Transformed::yes)
 }

@@ -65,13 +65,19 @@ fn can_be_tested_below(node: &dyn ExecutionPlan, column: usize) -> bool {
     if node.schema().field(column).data_type().is_nested() {
         false
     } else if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-        !is_volatile(&projection.expr()[column].expr)
+        let value = &projection.expr()[column].expr;
+        // With several, a filter would double at each projection of a chain.
+        !is_volatile(value) && columns_in(value) <= 1
     } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
         // A cast has the name of its operand.
         aggregate.group_expr().expr().get(column).is_none_or(|(key, _)| key.is::<Column>())
     } else {
         true
     }
+}
+
+fn columns_in(value: &Arc<dyn PhysicalExpr>) -> usize {
+    usize::from(value.is::<Column>()) + value.children().into_iter().map(columns_in).sum::<usize>()
 }
 
 /// The node's output columns whose names mean one thing in it and in each of its inputs.

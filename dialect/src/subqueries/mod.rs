@@ -1,85 +1,105 @@
-//! Leaves DataFusion only those subqueries that it turns into joins rightly, and refuses the rest.
+//! Turns every subquery that names an outer row into joins, by Neumann and Kemper's method
+//! ("Unnesting Arbitrary Queries", BTW 2015). DataFusion sees only scalar subqueries that are the
+//! same for every row.
+//!
+//! 1. `comparisons` writes IN, ANY and ALL with EXISTS.
+//! 2. `unnest` takes the subqueries out of each node, the innermost first.
+//! 3. `dependent_join` joins one subquery to the outer rows.
+//! 4. `lift` rids that subquery of its outer columns. Where equalities do not suffice for that, it
+//!    joins in the `domain`: the distinct values that those columns take.
 
-mod correlation;
-mod hoist;
-mod join_conditions;
-mod leftovers;
+mod comparisons;
+mod dependent_join;
+mod domain;
+mod lift;
 mod no_row;
-mod truth;
+mod plain_forms;
+mod unnest;
 
-use datafusion::common::Column;
-use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
-use datafusion::logical_expr::utils::find_out_reference_exprs;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Column, DFSchema, Result, not_impl_err};
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder};
 
-pub(crate) use correlation::correlations;
-pub(crate) use leftovers::join_leftovers;
+pub(crate) use comparisons::{ROW, with_exists};
 pub(crate) use no_row::allow_null;
-pub(crate) use truth::tests;
+pub(crate) use plain_forms::{WITH_TIES, WITHIN_LIMIT};
+pub(crate) use unnest::{ONLY_ROW, unnest};
 
-/// Any subquery but a scalar one that is the same for every row.
-fn needs_join(part: &Expr) -> bool {
-    is_test(part) || matches!(part, Expr::ScalarSubquery(it) if !it.outer_ref_columns.is_empty())
+use crate::interrupt;
+
+/// Names columns that no statement names, each once in a plan.
+#[derive(Default)]
+struct Names(usize);
+
+impl Names {
+    fn fresh(&mut self) -> String {
+        self.0 += 1;
+        format!("#u{}", self.0)
+    }
 }
 
-fn is_test(expression: &Expr) -> bool {
-    matches!(expression, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
-}
+/// Some rewrites copy a subquery or its outer rows, so nested ones could grow without bound.
+struct SizeLimit(usize);
 
-/// Whether `part` is a subquery that names a column which `rows` lack.
-fn reaches_past(part: &Expr, rows: &LogicalPlan) -> bool {
-    match part {
-        Expr::ScalarSubquery(subquery)
-        | Expr::Exists(Exists { subquery, .. })
-        | Expr::InSubquery(InSubquery { subquery, .. })
-        | Expr::SetComparison(SetComparison { subquery, .. }) => {
-            outer_columns(&subquery.subquery).iter().any(|it| !rows.schema().has_column(it))
+impl SizeLimit {
+    fn of(plan: &LogicalPlan) -> Self {
+        Self(4 * nodes(plan, usize::MAX) + 1_000)
+    }
+
+    fn check(&self, plan: &LogicalPlan) -> Result<()> {
+        if nodes(plan, self.0) < self.0 {
+            return interrupt::check();
         }
-        _ => false,
+        not_impl_err!("these subqueries nest too deeply to be planned: write some as joins")
     }
 }
 
-fn is_correlated(plan: &LogicalPlan) -> bool {
-    !outer_columns(plan).is_empty()
-}
-
-/// What the rows depend on. What a nested subquery names is its own affair.
-fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
-    if let LogicalPlan::Subquery(_) = plan {
-        return Vec::new();
-    }
-    let own = plan.expressions().into_iter().flat_map(|it| find_out_reference_exprs(&it));
-    let own = own.filter_map(|reference| match reference {
-        Expr::OuterReferenceColumn(_, column) => Some(column),
-        _ => None,
+fn nodes(plan: &LogicalPlan, most: usize) -> usize {
+    let mut count = 0;
+    let _ = plan.apply_with_subqueries(|_| {
+        count += 1;
+        Ok(if count < most { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
     });
-    own.chain(plan.inputs().into_iter().flat_map(outer_columns)).collect()
+    count
 }
 
-/// An aggregate with no groups. It has a row even if no row matches, which a join would lose.
-struct Total<'a> {
-    having: Option<&'a Expr>,
-    aggregate: &'a Aggregate,
+/// An aggregate with no groups. It has a row even if its input has none, which a join would lose.
+fn as_total(plan: &LogicalPlan) -> Option<&Aggregate> {
+    let LogicalPlan::Aggregate(aggregate) = plan else { return None };
+    aggregate.group_expr.is_empty().then_some(aggregate)
 }
 
-impl<'a> Total<'a> {
-    fn of(plan: &'a LogicalPlan) -> Option<Self> {
-        let (having, rows) = match unprojected(plan) {
-            LogicalPlan::Filter(filter) => (Some(&filter.predicate), &*filter.input),
-            other => (None, other),
-        };
-        match rows {
-            LogicalPlan::Aggregate(aggregate) if aggregate.group_expr.is_empty() => {
-                Some(Self { having, aggregate })
-            }
-            _ => None,
-        }
-    }
+fn column(name: &str) -> Expr {
+    Column::from_name(name).into()
 }
 
-fn unprojected(plan: &LogicalPlan) -> &LogicalPlan {
-    match plan {
-        LogicalPlan::Projection(projection) => &projection.input,
-        other => other,
+fn columns(schema: &DFSchema) -> Vec<Expr> {
+    schema.iter().map(Expr::from).collect()
+}
+
+/// Gives each value the name of the column of `schema` in its place.
+fn named(values: impl IntoIterator<Item = Expr>, schema: &DFSchema) -> Vec<Expr> {
+    let name = |(value, name): (Expr, Column)| match value.unalias() {
+        Expr::Column(own) if own == name => own.into(),
+        other => other.alias_qualified(name.relation, name.name),
+    };
+    values.into_iter().zip(schema.columns()).map(name).collect()
+}
+
+fn project(rows: LogicalPlan, outputs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+    LogicalPlanBuilder::from(rows).project(outputs)?.build()
+}
+
+/// With more columns after its own.
+fn extend(rows: LogicalPlan, more: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+    let own = columns(rows.schema());
+    project(rows, own.into_iter().chain(more))
+}
+
+fn filter(rows: LogicalPlan, conditions: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
+    match conjunction(conditions) {
+        Some(all) => LogicalPlanBuilder::from(rows).filter(all)?.build(),
+        None => Ok(rows),
     }
 }

@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::Total;
+use super::as_total;
 use crate::operation::NULLABLE;
 use crate::walk::rewrite_expressions;
 
@@ -24,5 +24,5 @@ pub(crate) fn allow_null(plan: LogicalPlan) -> Result<LogicalPlan> {
 fn may_have_no_row(part: &Expr) -> bool {
     let Expr::ScalarSubquery(value) = part else { return false };
     value.subquery.schema().fields().iter().any(|field| !field.is_nullable())
-        && Total::of(&value.subquery).is_none_or(|total| total.having.is_some())
+        && !matches!(&*value.subquery, LogicalPlan::Projection(it) if as_total(&it.input).is_some())
 }

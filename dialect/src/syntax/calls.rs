@@ -1,5 +1,5 @@
 //! Turns the syntax that stands for a function into a call of ours: SIMILAR TO, ESCAPE, EXTRACT,
-//! and ANY or ALL of a list.
+//! JSON's cast and arrows, and ANY or ALL of a list.
 
 use std::ops::ControlFlow;
 
@@ -8,8 +8,9 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr as Planned, ExprSchemable, cast};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, Ident,
-    Statement, UnaryOperator, Value, visit_expressions_mut,
+    BinaryOperator, CastKind, DataType as SqlType, Expr, Function, FunctionArg,
+    FunctionArgumentList, FunctionArguments, Ident, Statement, UnaryOperator, Value,
+    visit_expressions_mut,
 };
 
 use crate::functions;
@@ -29,6 +30,35 @@ pub(super) fn translate(statement: &mut Statement) {
                 let test = call("regexp_like", [take(expr), regex]);
                 *expression = if *negated { not(test) } else { test };
             }
+            Expr::BinaryOp {
+                left,
+                op: op @ (BinaryOperator::Arrow | BinaryOperator::LongArrow),
+                right,
+            } => {
+                let name = if *op == BinaryOperator::Arrow {
+                    "json_extract"
+                } else {
+                    "json_extract_string"
+                };
+                *expression = call(name, [take(left), take(right)]);
+            }
+            Expr::Cast {
+                expr,
+                data_type: SqlType::JSON,
+                kind: CastKind::Cast | CastKind::DoubleColon,
+                ..
+            } => {
+                *expression = call("as_json", [take(expr)]);
+            }
+            // DataFusion plans a list with no outer columns, and a row with no expressions.
+            Expr::Array(list) if !list.elem.is_empty() => {
+                *expression = call("make_array", std::mem::take(&mut list.elem))
+            }
+            Expr::BinaryOp { left, right, .. } => [left, right].into_iter().for_each(|it| row(it)),
+            Expr::InList { expr, list, .. } => list.iter_mut().chain([&mut **expr]).for_each(row),
+            Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => {
+                *expression = call("bit_not", [take(expr)])
+            }
             Expr::AnyOp { left, compare_op, right, .. }
                 if !matches!(**right, Expr::Subquery(_)) =>
             {
@@ -43,6 +73,12 @@ pub(super) fn translate(statement: &mut Statement) {
         }
         ControlFlow::<()>::Continue(())
     });
+}
+
+fn row(operand: &mut Expr) {
+    if let Expr::Tuple(values) = operand {
+        *operand = call("struct", std::mem::take(values));
+    }
 }
 
 fn not(test: Expr) -> Expr {

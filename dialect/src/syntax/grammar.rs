@@ -5,8 +5,9 @@
 //! also takes the end of `1_000` and of `x ISNULL` for an alias, and runs what is in `/*! */`.
 
 use std::any::TypeId;
+use std::cell::Cell;
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, CastKind, Expr, UnaryOperator, Value};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -14,7 +15,23 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// What every statement is parsed with.
 #[derive(Debug)]
-pub struct Grammar;
+pub struct Grammar {
+    /// The parser tries some constructs in two ways, so nested ones could take it for ever.
+    steps_left: Cell<usize>,
+}
+
+impl Grammar {
+    /// For a statement of so many tokens.
+    pub fn for_tokens(count: usize) -> Self {
+        Self { steps_left: count.saturating_mul(16).saturating_add(10_000).into() }
+    }
+}
+
+impl Default for Grammar {
+    fn default() -> Self {
+        Self::for_tokens(usize::MAX)
+    }
+}
 
 /// From the loosest to the tightest.
 #[derive(Clone, Copy)]
@@ -86,7 +103,19 @@ impl Dialect for Grammar {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        // No other error ends the parser's attempts.
+        let Some(left) = self.steps_left.get().checked_sub(1) else {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        };
+        self.steps_left.set(left);
         let op = match parser.peek_token_ref().token {
+            Token::Word(ref word)
+                if word.keyword == Keyword::CAST
+                    && parser.peek_nth_token_ref(1).token == Token::LParen =>
+            {
+                parser.advance_token();
+                return Some(parser.parse_cast_expr(CastKind::Cast));
+            }
             Token::Plus => UnaryOperator::Plus,
             Token::Minus => UnaryOperator::Minus,
             Token::SingleQuotedString(_)

@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Value};
 
-use crate::walk::node_has;
+use crate::walk::{has, is_volatile, node_has};
 
 /// In a constant's metadata, the column that it stands for.
 const STANDS_FOR: &str = "input column";
@@ -25,12 +26,19 @@ pub(super) enum Question {
     InputForSort,
     /// The value, if the input has the column.
     Replacing,
+    /// The value, under the name.
+    Named,
+    /// The column, which takes the name if a `*` has it too. After the name come the tables of those.
+    BesideStars,
+    /// Between a name and an item with that alias: the column if there is one, and otherwise the item.
+    Reused,
 }
 
 impl Question {
-    const ALL: [Self; 3] = [Self::Input, Self::InputForSort, Self::Replacing];
+    const ALL: [Self; 5] =
+        [Self::Input, Self::InputForSort, Self::Replacing, Self::Named, Self::BesideStars];
 
-    fn operator(self) -> BinaryOperator {
+    pub fn operator(self) -> BinaryOperator {
         BinaryOperator::Custom(format!("{self:?}"))
     }
 }
@@ -52,6 +60,11 @@ impl ExprPlanner for InputColumns {
         asked: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
+        crate::interrupt::check()?;
+        if matches!(&asked.op, BinaryOperator::Custom(_)) && asked.op == Question::Reused.operator()
+        {
+            return reused(asked.left, asked.right, schema).map(PlannerResult::Planned);
+        }
         let name = asked.right.as_literal().and_then(|name| name.try_as_str().flatten());
         let question =
             name.and_then(|_| Question::ALL.into_iter().find(|it| it.operator() == asked.op));
@@ -65,11 +78,39 @@ impl ExprPlanner for InputColumns {
             (Question::Replacing, _) if columns.is_empty() => {
                 return plan_err!("* has no column {name} to replace");
             }
+            (Question::Named, _) => asked.left.alias(name),
+            (Question::BesideStars, _) => beside_stars(asked.left, name, schema),
             (Question::Input, [input]) => Column::clone(input).into(),
             (Question::InputForSort, [input]) => stand_in(input, schema)?,
             _ => asked.left,
         }))
     }
+}
+
+fn reused(name: Expr, item: Expr, schema: &DFSchema) -> Result<Expr> {
+    let is_unknown = |it: &Column| !schema.has_column_with_unqualified_name(&it.name);
+    let draws = |part: &Expr| match part {
+        Expr::ScalarSubquery(rows) => is_volatile(&rows.subquery),
+        Expr::Exists(test) => is_volatile(&test.subquery.subquery),
+        Expr::InSubquery(test) => is_volatile(&test.subquery.subquery),
+        other => other.is_volatile_node(),
+    };
+    match name.try_as_col().filter(|it| is_unknown(it)) {
+        None => Ok(name),
+        Some(name) if has(&item, draws) => {
+            plan_err!("{name} calls a volatile function, so it can be used only outside its SELECT")
+        }
+        Some(_) => Ok(item),
+    }
+}
+
+fn beside_stars(value: Expr, question: &str, schema: &DFSchema) -> Expr {
+    let (name, tables) = question.split_once('\0').unwrap_or_default();
+    let is_in_one = |column: &Column| {
+        let own = column.relation.as_ref().map(|it| it.table());
+        schema.has_column(column) && tables.split('\0').any(|it| it.is_empty() || Some(it) == own)
+    };
+    if value.try_as_col().is_some_and(is_in_one) { value.alias(name) } else { value }
 }
 
 fn stand_in(column: &Column, schema: &DFSchema) -> Result<Expr> {
@@ -83,19 +124,41 @@ fn stood_for(part: &Expr) -> Option<&String> {
     metadata.inner().get(STANDS_FOR)
 }
 
-/// Hands each sort the input columns that it needs, under other names.
+/// The columns of a SELECT's input that its outputs lack, and that its sort's subqueries name.
+fn lacked_by_subqueries(sort: &LogicalPlan, outputs: &LogicalPlan) -> Result<Vec<Expr>> {
+    let (LogicalPlan::Projection(outputs), mut lacked) = (outputs, Vec::new()) else {
+        return Ok(Vec::new());
+    };
+    sort.apply_subqueries(|subquery| {
+        subquery.apply_with_subqueries(|node| {
+            for reference in node.expressions().iter().flat_map(find_out_reference_exprs) {
+                if let Expr::OuterReferenceColumn(_, column) = reference
+                    && outputs.input.schema().has_column(&column)
+                    && !outputs.schema.has_column(&column)
+                    && !lacked.contains(&Expr::from(column.clone()))
+                {
+                    lacked.push(column.into());
+                }
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok(lacked)
+}
+
+/// Hands each sort the input columns that it needs.
 pub(super) fn bring_to_sorts(plan: LogicalPlan) -> Result<LogicalPlan> {
     let brought = plan.transform_up_with_subqueries(|node| {
-        let (LogicalPlan::Sort(sort), true) =
-            (&node, node_has(&node, |it| stood_for(it).is_some()))
-        else {
+        let LogicalPlan::Sort(sort) = &node else { return Ok(Transformed::no(node)) };
+        let for_subqueries = lacked_by_subqueries(&node, &sort.input)?;
+        if for_subqueries.is_empty() && !node_has(&node, |it| stood_for(it).is_some()) {
             return Ok(Transformed::no(node));
-        };
+        }
         let LogicalPlan::Projection(Projection { expr: outputs, input, schema, .. }) = &*sort.input
         else {
             return plan_err!("with DISTINCT, ORDER BY can name only what the select list gives");
         };
-        let (mut outputs, mut sort) = (outputs.clone(), sort.clone());
+        let (mut outputs, mut sort) = ([outputs.clone(), for_subqueries].concat(), sort.clone());
         for key in &mut sort.expr {
             let replaced = key.expr.clone().transform_up(|part| {
                 let Some(column) = stood_for(&part) else { return Ok(Transformed::no(part)) };

@@ -8,15 +8,22 @@ mod early_types;
 mod expressions;
 mod function_kinds;
 mod grammar;
+mod headings;
 mod input_columns;
-mod insert_sources;
+mod macros;
+mod marks;
 mod named_windows;
 mod names;
+mod nesting;
 mod output_names;
 mod parameters;
+mod pivots;
+mod respelling;
+mod reused_aliases;
 mod shared_keys;
 mod shorthands;
 mod subquery_scope;
+mod tables;
 mod values;
 mod vetting;
 
@@ -26,14 +33,21 @@ use std::sync::Arc;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{Ident, Query, SetExpr, Statement, TableAlias};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, Query, SetExpr, Statement, TableAlias, visit_expressions,
+};
+use datafusion::sql::sqlparser::parser::Parser;
 
 use bare_names::BareNames;
 use ctes::Ctes;
 use early_types::TypeNames;
 pub use grammar::Grammar;
+use headings::Headings;
+pub use macros::macro_names;
 pub use names::{CONSTRAINTS, did_you_mean, identifier, parse_name, quoted, sql_type};
 pub use parameters::{ParameterTypes, inferred_parameters, parameter_position};
+pub use pivots::{list_pivot_values, pivot_values_query};
+pub use respelling::{ALL_COLUMNS, respell};
 pub use values::all_of;
 pub use vetting::is_write;
 
@@ -43,7 +57,9 @@ pub async fn plan(
     mut statement: Box<Statement>,
     parameters: ParameterTypes,
 ) -> Result<LogicalPlan> {
-    insert_sources::name_apart(&mut statement);
+    let headings = Headings::give(&mut statement);
+    macros::expand(&mut statement)?;
+    nesting::check(&statement)?;
     vetting::vet(&mut statement)?;
     expressions::spell_out(&mut statement)?;
     values::mark(&mut statement);
@@ -55,6 +71,8 @@ pub async fn plan(
     let bare_names = BareNames::of(&statement);
     shared_keys::bracket(&mut statement);
     aggregate_calls::prepare(&mut statement)?;
+    marks::add(&mut statement)?;
+    reused_aliases::write_out(&mut statement);
     calls::translate(&mut statement);
 
     let plan = parameters.plan(state, statement).await?;
@@ -63,10 +81,11 @@ pub async fn plan(
     ctes.check(&plan)?;
     let plan = input_columns::bring_to_sorts(plan)?;
     let plan = shared_keys::finish(plan)?;
-    values::unfold_subqueries(plan)
+    headings.restore(values::unfold_subqueries(plan)?)
 }
 
 pub(crate) fn with_planners(mut session: SessionStateBuilder) -> SessionStateBuilder {
+    session.relation_planners().get_or_insert_default().push(Arc::new(tables::Tables));
     session.relation_planners().get_or_insert_default().push(Arc::new(subquery_scope::Subqueries));
     session.expr_planners().get_or_insert_default().push(Arc::new(input_columns::InputColumns));
     session.relation_planners().get_or_insert_default().push(Arc::new(shared_keys::SharedKeys));
@@ -88,6 +107,25 @@ fn flow<T>(outcome: Result<T>) -> Flow<T> {
 
 fn finished(visit: Flow) -> Result<()> {
     visit.break_value().map_or(Ok(()), Err)
+}
+
+/// Of SQL that a step has written.
+fn query(sql: &str) -> Result<Query> {
+    Ok(*Parser::new(&Grammar::default()).try_with_sql(sql)?.parse_query()?)
+}
+
+fn expression(sql: &str) -> Result<Expr> {
+    Ok(Parser::new(&Grammar::default()).try_with_sql(sql)?.parse_expr()?)
+}
+
+/// How many parts an expression has.
+fn size(expression: &Expr) -> usize {
+    let mut parts = 0;
+    let _ = visit_expressions(expression, |_| {
+        parts += 1;
+        ControlFlow::<()>::Continue(())
+    });
+    parts
 }
 
 fn alias_of(name: Ident) -> TableAlias {

@@ -43,7 +43,7 @@ pub fn quoted(name: &str) -> String {
     };
     let is_bare = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
         && !CONSTRAINTS.iter().any(|(keyword, _)| keyword.eq_ignore_ascii_case(name))
-        && Parser::new(&Grammar).try_with_sql(name).is_ok_and(|mut parser| {
+        && Parser::new(&Grammar::default()).try_with_sql(name).is_ok_and(|mut parser| {
             !is_reserved(parser.peek_token().token)
                 && matches!(parser.parse_expr(), Ok(Expr::Identifier(read)) if read.value == name)
         });

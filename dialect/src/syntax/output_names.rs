@@ -84,7 +84,7 @@ fn alias_for<'a>(expression: &Expr, select: &'a Select) -> Option<&'a Ident> {
     })
 }
 
-fn column_name(expression: &Expr) -> Option<String> {
+pub(super) fn column_name(expression: &Expr) -> Option<String> {
     match expression {
         Expr::Identifier(name) => Some(identifier(name.clone())),
         Expr::CompoundIdentifier(parts) => parts.last().cloned().map(identifier),
@@ -92,7 +92,7 @@ fn column_name(expression: &Expr) -> Option<String> {
     }
 }
 
-fn names_any(syntax: &impl Visit, names: &HashSet<String>) -> bool {
+pub(super) fn names_any(syntax: &impl Visit, names: &HashSet<String>) -> bool {
     let search = visit_expressions(syntax, |part| match part {
         Expr::Identifier(name) if names.contains(&identifier(name.clone())) => {
             ControlFlow::Break(())

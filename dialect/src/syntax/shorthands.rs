@@ -1,14 +1,17 @@
-//! Writes out the short forms that DataFusion would misread: FROM with no SELECT, FETCH, and
-//! positions in the select list, which it takes for constants outside a plain ORDER BY or GROUP BY.
+//! Writes out the short forms that DataFusion would misread: FROM with no SELECT, FETCH, ORDER BY
+//! ALL, and positions in the select list, which it takes for constants outside a plain ORDER BY or GROUP BY.
 
 use datafusion::common::{DataFusionError, Result, not_impl_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, Fetch, GroupByExpr, LimitClause, OrderByKind, Query, Select, SelectFlavor,
-    SelectItem, Statement, UnaryOperator, Value, VisitMut, VisitorMut,
+    BinaryOperator, Distinct, Expr, Fetch, GroupByExpr, LimitClause, OrderByExpr, OrderByKind,
+    Query, Select, SelectFlavor, SelectItem, Statement, UnaryOperator, Value, VisitMut, VisitorMut,
 };
 
+use super::calls::call;
 use super::function_kinds::has_aggregate;
-use super::{Flow, finished, flow};
+use super::subquery_scope::into_table;
+use super::{Flow, expression, finished, flow};
+use crate::subqueries::WITH_TIES;
 
 pub(super) fn write_out(statement: &mut Statement) -> Result<()> {
     finished(statement.visit(&mut Shorthands))
@@ -20,6 +23,7 @@ impl VisitorMut for Shorthands {
     type Break = DataFusionError;
 
     fn post_visit_query(&mut self, query: &mut Query) -> Flow {
+        flow(order_by_all(query))?;
         if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|it| &mut it.kind)
         {
             keys.iter_mut().try_for_each(|key| flow(sort_key(&mut key.expr)))?;
@@ -33,13 +37,42 @@ impl VisitorMut for Shorthands {
             select.projection = vec![SelectItem::Wildcard(Default::default())];
         }
         plain_groups(select);
+        flow(total_for_having(select))?;
         flow(resolve_positions(select))
     }
 }
 
+fn number(value: usize) -> Expr {
+    Expr::value(Value::Number(value.to_string(), false))
+}
+
+/// DataFusion takes it only after a SELECT of plain columns, which is all that a `*` gives.
+fn order_by_all(query: &mut Query) -> Result<()> {
+    let Some(order) = &mut query.order_by else { return Ok(()) };
+    let options = match &order.kind {
+        OrderByKind::All(options) => *options,
+        OrderByKind::Expressions(keys) => match &keys[..] {
+            [OrderByExpr { expr: Expr::Identifier(all), options, .. }]
+                if all.quote_style.is_none() && all.value.eq_ignore_ascii_case("all") =>
+            {
+                *options
+            }
+            _ => return Ok(()),
+        },
+    };
+    order.kind = OrderByKind::All(options);
+    let items = query.body.as_select().map(|select| &select.projection);
+    if let Some(items) = items.filter(|it| it.iter().all(|it| expression_of(it).is_some())) {
+        let key = |position| OrderByExpr { expr: number(position), options, with_fill: None };
+        order.kind = OrderByKind::Expressions((1..=items.len()).map(key).collect());
+        return Ok(());
+    }
+    into_table(&mut query.body)
+}
+
 fn fetch_as_limit(fetch: Fetch, query: &mut Query) -> Result<()> {
-    let Fetch { with_ties: false, percent: false, quantity } = fetch else {
-        return not_impl_err!("FETCH with PERCENT or WITH TIES is not supported");
+    let Fetch { with_ties, percent: false, quantity } = fetch else {
+        return not_impl_err!("FETCH with PERCENT is not supported");
     };
     let offset = match query.limit_clause.take() {
         None => None,
@@ -48,7 +81,8 @@ fn fetch_as_limit(fetch: Fetch, query: &mut Query) -> Result<()> {
         }
         Some(_) => return plan_err!("a query cannot have both LIMIT and FETCH"),
     };
-    let limit = quantity.or_else(|| Some(Expr::value(Value::Number("1".into(), false))));
+    let count = quantity.unwrap_or_else(|| number(1));
+    let limit = Some(if with_ties { call(WITH_TIES.name, [count]) } else { count });
     query.limit_clause = Some(LimitClause::LimitOffset { limit, offset, limit_by: Vec::new() });
     Ok(())
 }
@@ -84,6 +118,12 @@ fn plain_groups(select: &mut Select) {
                 key => vec![key],
             });
             *keys = listed.collect();
+            // `GROUP BY ()` is a total.
+            if matches!(&keys[..], [Expr::Tuple(none)] if none.is_empty())
+                && has_aggregate(&select.projection)
+            {
+                keys.clear();
+            }
         }
         // A constant is no key, so an empty table still has its total.
         GroupByExpr::All(_) => {
@@ -93,6 +133,20 @@ fn plain_groups(select: &mut Select) {
             }
         }
     }
+}
+
+/// DataFusion takes a HAVING only beside groups or an aggregate.
+fn total_for_having(select: &mut Select) -> Result<()> {
+    let has_no_group =
+        matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
+    if let Some(having) = select
+        .having
+        .take_if(|it| has_no_group && !has_aggregate(it) && !has_aggregate(&select.projection))
+    {
+        let (left, right) = (expression("count(*) >= 0")?.into(), having.into());
+        select.having = Some(Expr::BinaryOp { left, op: BinaryOperator::And, right });
+    }
+    Ok(())
 }
 
 fn resolve_positions(select: &mut Select) -> Result<()> {

@@ -6,18 +6,19 @@
 
 use std::ops::ControlFlow;
 
+use arrow::datatypes::FieldRef;
 use datafusion::common::{DFSchema, DataFusionError, Result};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Subquery};
 use datafusion::sql::sqlparser::ast::{
-    Ident, Query, SetExpr, Statement, TableFactor, Values, VisitMut, VisitorMut,
+    Ident, Query, SetExpr, Statement, TableAliasColumnDef, TableFactor, Values, VisitMut,
+    VisitorMut,
 };
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
 
-use super::{Flow, alias_of, finished, flow, query_of};
+use super::marks::ROWS;
+use super::{Flow, alias_of, finished, flow, query, query_of};
 use crate::optimizer::forget_unique_keys;
 
 /// Makes a table in FROM, for [`Subqueries`], of each query that needs shielding.
@@ -66,9 +67,8 @@ impl VisitorMut for Shielding {
     }
 }
 
-fn into_table(body: &mut SetExpr) -> Result<()> {
-    let all = Parser::new(&GenericDialect).try_with_sql("SELECT * FROM t")?.parse_select()?;
-    let rows = std::mem::replace(body, SetExpr::Select(Box::new(all)));
+pub(super) fn into_table(body: &mut SetExpr) -> Result<()> {
+    let rows = std::mem::replace(body, *query("SELECT * FROM t")?.body);
     if let SetExpr::Select(all) = body {
         let subquery = Box::new(query_of(rows));
         all.from[0].relation =
@@ -98,11 +98,29 @@ impl RelationPlanner for Subqueries {
             *alias = None;
             return Ok(RelationPlanning::Original(Box::new(table)));
         }
-        let alias = std::mem::replace(alias, seen);
-        let plan = match only_values(&table) {
+        let mut alias = std::mem::replace(alias, seen);
+        let is_lateral = matches!(table, TableFactor::Derived { lateral: true, .. });
+        let mut plan = match only_values(&table) {
             Some(values) => untyped(values, context)?,
             None => forget_unique_keys(context.plan(table)?)?.data,
         };
+        // DataFusion would not mark one whose outer columns are all in subqueries of its own.
+        if is_lateral && plan.all_out_ref_exprs().is_empty() {
+            let (subquery, spans) = (plan.into(), Default::default());
+            plan =
+                LogicalPlan::Subquery(Subquery { subquery, outer_ref_columns: Vec::new(), spans });
+        }
+        // An alias may name only the first columns.
+        if let Some(alias) =
+            alias.as_mut().filter(|it| !it.columns.is_empty() && it.name.value != ROWS)
+        {
+            let rest = plan.schema().fields().iter().skip(alias.columns.len());
+            let named = |it: &FieldRef| TableAliasColumnDef {
+                name: Ident::with_quote('"', it.name()),
+                data_type: None,
+            };
+            alias.columns.extend(rest.map(named));
+        }
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
 }

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, Val
 use datafusion::sql::sqlparser::ast::{self, SetExpr, Statement, VisitMut, VisitorMut};
 
 use super::calls::call;
-use crate::operation::AS_WRITTEN;
+use crate::operation::{AS_WRITTEN, as_written};
 
 /// The SQL planner casts values to a type of its choice, and anywhere in an INSERT to the table's.
 /// That is right only for the INSERT's own rows.
@@ -46,8 +46,8 @@ impl VisitorMut for Marking {
     }
 }
 
-/// The client evaluates VALUES, and cannot read a table there. So VALUES that has a subquery becomes
-/// a union of its rows.
+/// The client evaluates VALUES, and cannot read a table there. So VALUES that has a subquery or an
+/// outer column becomes a union of its rows.
 pub(super) fn unfold_subqueries(plan: LogicalPlan) -> Result<LogicalPlan> {
     let unfold = |node| match &node {
         LogicalPlan::Values(values) if has_subquery(values)? => union(values).map(Transformed::yes),
@@ -57,9 +57,16 @@ pub(super) fn unfold_subqueries(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn has_subquery(values: &Values) -> Result<bool> {
-    use Expr::{Exists, InSubquery, ScalarSubquery, SetComparison};
+    use Expr::{Exists, InSubquery, OuterReferenceColumn, ScalarSubquery, SetComparison};
     let is_subquery = |part: &Expr| {
-        Ok(matches!(part, Exists(_) | InSubquery(_) | ScalarSubquery(_) | SetComparison(_)))
+        Ok(matches!(
+            part,
+            Exists(_)
+                | InSubquery(_)
+                | ScalarSubquery(_)
+                | SetComparison(_)
+                | OuterReferenceColumn(..)
+        ))
     };
     let mut all = values.values.iter().flatten();
     all.try_fold(false, |found, value| Ok(found || value.exists(is_subquery)?))
@@ -67,8 +74,10 @@ fn has_subquery(values: &Values) -> Result<bool> {
 
 fn union(Values { schema, values }: &Values) -> Result<LogicalPlan> {
     let select = |row: &Vec<Expr>| {
-        let named =
-            row.iter().zip(schema.fields()).map(|(value, to)| value.clone().alias(to.name()));
+        let named = row
+            .iter()
+            .zip(schema.fields())
+            .map(|(value, to)| as_written(value).unwrap_or(value).clone().alias(to.name()));
         LogicalPlanBuilder::empty(true).project(named)?.build().map(Arc::new)
     };
     all_of(values.iter().map(select).collect::<Result<_>>()?)

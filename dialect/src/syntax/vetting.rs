@@ -10,9 +10,9 @@ use datafusion::common::{DataFusionError, Result, not_impl_datafusion_err, plan_
 use datafusion::sql::sqlparser::ast::{
     CastKind, Cte, DataType, DuplicateTreatment, ExactNumberInfo, Expr, Function, FunctionArg,
     FunctionArgExpr, FunctionArgumentClause, FunctionArguments, GroupByExpr, Join, JoinConstraint,
-    JoinOperator, OrderByKind, PipeOperator, Query, Select, SelectItem, SetExpr, Statement,
-    TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, UnaryOperator, Value, VisitMut,
-    VisitorMut, WildcardAdditionalOptions,
+    JoinOperator, PipeOperator, Query, Select, SelectItem, SetExpr, Statement, TableAlias,
+    TableFactor, TableFunctionArgs, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
+    WildcardAdditionalOptions,
 };
 
 use super::function_kinds::is_scalar;
@@ -49,7 +49,7 @@ impl VisitorMut for Vetting {
         let Query {
             with,
             body,
-            order_by,
+            order_by: _,
             limit_clause: _,
             fetch: _,
             locks,
@@ -64,11 +64,8 @@ impl VisitorMut for Vetting {
             refuse([(from.is_some(), "FROM before SELECT, straight after a WITH query,")])?;
         }
         pipe_operators.iter().try_for_each(vet_pipe)?;
-        let orders_by_all =
-            order_by.as_ref().is_some_and(|it| matches!(it.kind, OrderByKind::All(_)));
         refuse([
             (is_write(body), "a write inside a query"),
-            (orders_by_all && body.as_select().is_none(), "ORDER BY ALL after anything but SELECT"),
             (!locks.is_empty(), "FOR UPDATE or FOR SHARE"),
             (for_clause.is_some(), "FOR XML, JSON or BROWSE"),
             (settings.is_some(), "SETTINGS"),
@@ -135,7 +132,7 @@ impl VisitorMut for Vetting {
                 with_ordinality,
                 partitions,
                 json_path,
-                sample,
+                sample: _,
                 index_hints,
             } => {
                 vet_alias(alias.as_ref())?;
@@ -144,7 +141,6 @@ impl VisitorMut for Vetting {
                     refuse([(settings.is_some(), "SETTINGS")])?;
                 }
                 refuse([
-                    (sample.is_some(), "TABLESAMPLE"),
                     (version.is_some(), "reading an earlier version of a table"),
                     (*with_ordinality, "WITH ORDINALITY"),
                     (!partitions.is_empty(), "PARTITION"),
@@ -152,9 +148,9 @@ impl VisitorMut for Vetting {
                     (!with_hints.is_empty() || !index_hints.is_empty(), "a table hint"),
                 ])
             }
-            TableFactor::Derived { lateral: _, subquery: _, alias, sample } => {
+            TableFactor::Derived { lateral, subquery: _, alias, sample } => {
                 vet_alias(alias.as_ref())?;
-                refuse([(sample.is_some(), "TABLESAMPLE")])
+                refuse([(*lateral && sample.is_some(), "TABLESAMPLE of a LATERAL subquery")])
             }
             TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
                 vet_alias(alias.as_ref())?;
@@ -164,6 +160,9 @@ impl VisitorMut for Vetting {
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 vet_alias(alias.as_ref())?;
                 table_with_joins.joins.iter().try_for_each(vet_join)
+            }
+            TableFactor::Pivot { alias, .. } | TableFactor::Unpivot { alias, .. } => {
+                vet_alias(alias.as_ref())
             }
             TableFactor::UNNEST {
                 alias,
@@ -203,7 +202,7 @@ fn vet_pipe(step: &PipeOperator) -> Flow {
     match step {
         PipeOperator::Join(join) => {
             vet_join(join)?;
-            refuse([(shares_keys(join), "USING or NATURAL in a pipe's JOIN")])
+            refuse([(shares_keys(join) || join.global, "USING, NATURAL or ASOF in a pipe's JOIN")])
         }
         PipeOperator::Select { exprs } | PipeOperator::Extend { exprs } => {
             exprs.iter().try_for_each(vet_item)
@@ -233,7 +232,7 @@ fn vet_item(item: &SelectItem) -> Flow {
     refuse([(opt_ilike.is_some(), "ILIKE after *")])
 }
 
-fn vet_join(Join { relation: _, global, join_operator }: &Join) -> Flow {
+fn vet_join(Join { relation: _, global: _, join_operator }: &Join) -> Flow {
     use JoinOperator as Kind;
     let has_no_condition = matches!(
         join_operator,
@@ -242,10 +241,7 @@ fn vet_join(Join { relation: _, global, join_operator }: &Join) -> Flow {
         | Kind::Right(on) | Kind::RightOuter(on) | Kind::RightSemi(on) | Kind::RightAnti(on)
             if *on == JoinConstraint::None
     );
-    refuse([
-        (*global, "GLOBAL JOIN"),
-        (has_no_condition, "JOIN with no ON or USING, other than CROSS JOIN,"),
-    ])
+    refuse([(has_no_condition, "JOIN with no ON or USING, other than CROSS JOIN,")])
 }
 
 fn has_outer_join(TableWithJoins { relation, joins }: &TableWithJoins) -> bool {

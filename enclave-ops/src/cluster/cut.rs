@@ -27,7 +27,7 @@ use crate::host_input::HostInputExec;
 
 /// Each partition of these comes from that partition of their inputs alone. Any operator that is
 /// not known here runs in one task, with all that is below it.
-const PARTITIONWISE: [&str; 20] = [
+const PARTITIONWISE: [&str; 21] = [
     "AggregateExec",
     "BoundedWindowAggExec",
     "CoalesceBatchesExec",
@@ -41,6 +41,7 @@ const PARTITIONWISE: [&str; 20] = [
     "HostInputExec",
     "InterleaveExec",
     "LocalLimitExec",
+    "PacedExec",
     "PartialSortExec",
     "PlaceholderRowExec",
     "ProjectionExec",

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use datafusion::sql::sqlparser::tokenizer::Location;
 use veilql_dialect::syntax::quoted;
-use veilql_exec::error_text::{Position, Subject};
+use veilql_exec::error_text::{self, Position, Subject};
 
-use super::parse::{Word, offset, words};
-use crate::Error;
+use super::parse::{Word, location, offset, words};
+use crate::error::Place;
+use crate::{Error, ErrorKind};
 
 /// Those that are long enough for a slip to be told from a name.
 const KEYWORDS: [&str; 25] = [
@@ -48,12 +49,28 @@ pub fn culprit(error: &Error, statement: &str) -> Option<Range<usize>> {
     Some(word.map_or(start..start, |(range, _)| range))
 }
 
+/// Where the statement has the function or the keyword that `message` is about, if just once.
+fn named_place(message: &str, statement: &str) -> Option<Place> {
+    let name = error_text::culprit(message)?;
+    let is_keyword = name.len() > 2 && !name.contains(char::is_lowercase);
+    let mut places = words(statement).into_iter().map(|(range, _)| range).filter(|range| {
+        statement[range.clone()].eq_ignore_ascii_case(name)
+            && (is_keyword || statement[range.end..].starts_with('('))
+    });
+    let start = places.next().filter(|_| places.next().is_none())?.start;
+    let Location { line, column } = location(statement, start)?;
+    Some(Place { position: Position::At(line, column), subject: Subject::Other })
+}
+
 /// `tables` gives the names that the statement could have used.
 pub(crate) fn with_remedy(
-    error: Error,
+    mut error: Error,
     statement: &str,
     tables: impl Fn() -> Vec<String>,
 ) -> Error {
+    if error.place.is_none() && error.kind() == ErrorKind::Invalid {
+        error.place = named_place(error.message(), statement);
+    }
     let Some(range) = culprit(&error, statement).filter(|_| error.remedy().is_none()) else {
         return error;
     };

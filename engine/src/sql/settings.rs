@@ -1,6 +1,9 @@
 //! A session's settings: what `SET` takes, and what the database's policy makes of them.
 
+use std::time::Duration;
+
 use datafusion::sql::sqlparser::ast::Set;
+use humantime::{format_duration, parse_duration};
 use veilql_planner::HostShare;
 use veilql_protocol::manifest::Rule;
 
@@ -27,6 +30,7 @@ pub(crate) struct SessionSettings {
     private_shuffle: bool,
     shuffle_groups: u64,
     pub memory_bytes: u64,
+    pub timeout: Option<Duration>,
 }
 
 impl SessionSettings {
@@ -41,6 +45,7 @@ impl SessionSettings {
             private_shuffle: true,
             shuffle_groups: USUAL_SHUFFLE_GROUPS,
             memory_bytes,
+            timeout: limits.and_then(|limits| limits.timeout),
         }
     }
 
@@ -52,7 +57,7 @@ impl SessionSettings {
         self
     }
 
-    pub fn listed(&self) -> [[String; 2]; 7] {
+    pub fn listed(&self) -> [[String; 2]; 8] {
         [
             ("integrity", if self.strict { "strict" } else { "default" }.to_owned()),
             ("host_filters", self.host_filters.to_string()),
@@ -61,6 +66,7 @@ impl SessionSettings {
             ("memory_limit", format!("{}M", self.memory_bytes >> 20)),
             ("shuffle", if self.private_shuffle { "private" } else { "ordinary" }.to_owned()),
             ("shuffle_groups", self.shuffle_groups.to_string()),
+            ("statement_timeout", format_duration(self.timeout.unwrap_or_default()).to_string()),
         ]
         .map(|(name, value)| [format!("veilql.{name}"), value])
     }
@@ -89,7 +95,7 @@ impl SessionSettings {
     ) -> Result<()> {
         let unknown = || {
             Error::invalid(
-                "the settings are veilql.integrity, veilql.host_filters, veilql.pruning, veilql.allow_weakening, veilql.memory_limit, veilql.shuffle and veilql.shuffle_groups",
+                "the settings are veilql.integrity, veilql.host_filters, veilql.pruning, veilql.allow_weakening, veilql.memory_limit, veilql.shuffle, veilql.shuffle_groups and veilql.statement_timeout",
             )
         };
         let Set::SingleAssignment { scope: None, hivevar: false, variable, values } = set else {
@@ -124,6 +130,18 @@ impl SessionSettings {
             ("veilql.shuffle_groups", value) => {
                 let groups = value.parse().ok().filter(|&groups| groups > 0);
                 self.shuffle_groups = groups.ok_or_else(|| expected("a whole number above 0"))?;
+            }
+            ("veilql.statement_timeout", value) => {
+                let time = parse_duration(value)
+                    .map_err(|_| expected("a time such as '30s' or '5min', or 0 for none"))?;
+                let most = engine.limits.and_then(|limits| limits.timeout);
+                if let Some(most) = most.filter(|most| time.is_zero() || time > *most) {
+                    return Err(expected(&format!(
+                        "at most {} on this gateway",
+                        format_duration(most)
+                    )));
+                }
+                self.timeout = Some(time).filter(|it| !it.is_zero());
             }
             ("veilql.host_filters", _) => self.host_filters = flag()?,
             ("veilql.pruning", _) => self.pruning = flag()?,

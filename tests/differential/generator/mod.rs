@@ -5,6 +5,7 @@ mod edges;
 pub mod grammar;
 mod queries;
 mod scalars;
+mod subqueries;
 mod table;
 mod types;
 
@@ -43,6 +44,8 @@ pub struct Generator {
     tables: Vec<Table>,
     /// The tables and CTEs that a relational query can name.
     relations: Vec<(String, Vec<Column>)>,
+    /// The columns of each query around the one that is being written.
+    outer: Vec<Vec<Column>>,
     aliases: usize,
 }
 
@@ -61,6 +64,7 @@ impl Generator {
             is_searchable: false,
             tables: Vec::new(),
             relations: Vec::new(),
+            outer: Vec::new(),
             aliases: 0,
         }
     }

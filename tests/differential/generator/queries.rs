@@ -9,7 +9,7 @@ use crate::differential::statement::{Kind, Statement, shrinkable, unmarked};
 use crate::differential::value::Leeway;
 
 /// SQL, and the columns that it gives.
-type Relation = (String, Vec<Column>);
+pub(super) type Relation = (String, Vec<Column>);
 
 const DIRECTIONS: [&str; 6] = ["", "", " DESC", " DESC", " NULLS FIRST", " DESC NULLS LAST"];
 const LIMITS: [&str; 7] = [
@@ -65,7 +65,7 @@ impl Generator {
         (format!("{source} {alias}"), columns.into_iter().map(qualified).collect())
     }
 
-    fn subquery(&mut self, depth: usize) -> Relation {
+    pub(super) fn subquery(&mut self, depth: usize) -> Relation {
         let (query, columns) = self.set_operation(depth);
         (query + &self.maybe_limit(&columns), columns)
     }
@@ -112,7 +112,8 @@ impl Generator {
             0..2 => distinct = shrinkable("DISTINCT ", ""),
             2..9 => from += &self.grouping(&columns, &mut outputs),
             9..11 => from += &self.window(&columns, &mut outputs),
-            11 => outputs.push(self.scalar_subquery(&columns)),
+            11..14 if self.may_nest() => outputs.push(self.subquery_value(&columns)),
+            14 if let Some(outer) = self.outer.last().cloned() => outputs.push(self.value(&outer)),
             _ => {}
         }
         let (list, named) = self.select_list(&outputs);
@@ -130,19 +131,32 @@ impl Generator {
     fn joins(&mut self, depth: usize) -> Relation {
         let (mut from, mut columns) = self.relation(depth);
         for _ in 0..self.pick(&[0, 0, 0, 0, 1, 1, 1, 2]) {
-            let (right, right_columns) = self.relation(depth.min(1));
+            let is_lateral = self.may_nest() && self.chance(0.1);
+            let (right, right_columns) = match is_lateral {
+                true => {
+                    let (query, outputs) = self.nested(&columns);
+                    (format!("LATERAL ({query}) {}", self.alias("t")), outputs)
+                }
+                false => self.relation(depth.min(1)),
+            };
             let (left_key, right_key) = self.comparable_pair(&columns, &right_columns);
             columns.extend(right_columns);
             let operator = self.pick(&["=", "=", "=", "=", "=", "IS NOT DISTINCT FROM", "<"]);
             let mut on = format!("{left_key} {operator} {right_key}");
             if self.chance(0.25) {
                 let joiner = self.pick(&["AND", "AND", "AND", "OR"]);
-                on += &shrinkable(&format!(" {joiner} {}", self.predicate(&columns, 0)), "");
+                let test = match self.correlation(&columns) {
+                    Some(test) => test,
+                    None if self.chance(0.3) => self.subquery_test(&columns),
+                    None => self.predicate(&columns, 0),
+                };
+                on += &shrinkable(&format!(" {joiner} {test}"), "");
             }
             let join = match self.chance(0.04) {
                 true => format!(" CROSS JOIN {right}"),
                 false => {
-                    let side = self.pick(&["", "", "", " LEFT", " LEFT", " RIGHT", " FULL"]);
+                    let side = ["", "", "", " LEFT", " LEFT", " RIGHT", " FULL"];
+                    let side = self.pick(&side[..if is_lateral { 5 } else { 7 }]);
                     format!("{} JOIN {right} ON {on}", shrinkable(side, ""))
                 }
             };
@@ -151,10 +165,13 @@ impl Generator {
         (from, columns)
     }
 
-    fn filter(&mut self, columns: &[Column], depth: usize) -> String {
+    pub(super) fn filter(&mut self, columns: &[Column], depth: usize) -> String {
         let mut tests: Vec<_> =
             (0..self.pick(&[0, 0, 1, 1, 1, 2])).map(|_| self.predicate(columns, depth)).collect();
-        if depth > 0 && self.chance(0.2) {
+        if self.chance(0.7) {
+            tests.extend(self.correlation(columns));
+        }
+        if depth > 0 && self.may_nest() && self.chance(0.2) {
             tests.push(self.subquery_test(columns));
         }
         if tests.is_empty() {
@@ -221,7 +238,7 @@ impl Generator {
         clause
     }
 
-    fn alias(&mut self, prefix: &str) -> String {
+    pub(super) fn alias(&mut self, prefix: &str) -> String {
         self.aliases += 1;
         format!("{prefix}{}", self.aliases)
     }

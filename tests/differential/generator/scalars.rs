@@ -6,7 +6,7 @@ use super::types::BIGINT;
 use super::{Column, Generator};
 use crate::differential::statement::{shrinkable, unmarked};
 
-const COMPARISONS: [&str; 9] =
+pub(super) const COMPARISONS: [&str; 9] =
     ["=", "=", "<>", "<", "<=", ">", ">=", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"];
 
 impl Generator {
@@ -105,37 +105,6 @@ impl Generator {
             list += &shrinkable(&format!(", {}", self.constant(column)), "");
         }
         format!("({} {}IN ({list}))", column.name, self.pick(&["", "", "NOT "]))
-    }
-
-    pub(super) fn subquery_test(&mut self, columns: &[Column]) -> String {
-        let (inner, inner_columns) = self.relation(0);
-        let (outer, key) = self.comparable_pair(columns, &inner_columns);
-        let (not, operator) = (self.pick(&["", "NOT "]), self.pick(&COMPARISONS[1..7]));
-        let filter = shrinkable(&self.predicate(&inner_columns, 0), "true");
-        let rest = format!("FROM {inner} WHERE {filter}");
-        let test = match self.random.random_range(0..7) {
-            0 | 1 => {
-                let limit = self.maybe_limit(&[Column { name: "1".to_owned(), kind: BIGINT }]);
-                format!("{outer} {not}IN (SELECT {key} {rest}{limit})")
-            }
-            2 | 3 => format!("{not}EXISTS (SELECT 1 {rest} AND {key} = {outer})"),
-            4 => format!("{not}EXISTS (SELECT 1 {rest} AND {key} {operator} {outer})"),
-            5 => format!("{outer} {operator} {} (SELECT {key} {rest})", self.pick(&["ANY", "ALL"])),
-            _ => format!("{outer} {operator} (SELECT {key} {rest} ORDER BY 1 LIMIT 1)"),
-        };
-        match self.chance(0.15) {
-            true => shrinkable(&format!("({test} OR {})", self.predicate(columns, 0)), &test),
-            false => test,
-        }
-    }
-
-    pub(super) fn scalar_subquery(&mut self, columns: &[Column]) -> Column {
-        let (inner, inner_columns) = self.relation(0);
-        let (outer, key) = self.comparable_pair(columns, &inner_columns);
-        let Column { name, kind } = self.aggregate(&inner_columns, true);
-        let filter =
-            if self.chance(0.7) { format!(" WHERE {key} = {outer}") } else { String::new() };
-        Column { name: format!("(SELECT {name} FROM {inner}{})", shrinkable(&filter, "")), kind }
     }
 
     /// A column of each side, of one family; or two constants, if there is no such pair.

@@ -21,6 +21,7 @@ const fn of(
 
 pub static INTEGERS: &[Type] = TYPES.split_at(4).0;
 pub static BIGINT: &Type = &TYPES[2];
+pub static BOOLEAN: &Type = &TYPES[9];
 
 pub static TYPES: [Type; 11] = [
     of("TINYINT", "integer", &["-128", "-1", "0", "1", "2", "127"], &["128", "-129", "0.5"]),

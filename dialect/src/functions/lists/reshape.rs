@@ -25,6 +25,9 @@ pub(super) fn all() -> Vec<Function> {
         of_list("array_sort").takes_optional(&[list], &[text, text]).runs(sort),
         of_list("array_slice").takes_optional(&[list, integer, integer], &[integer]).runs(slice),
         Function::named("array_resize").runs(resize),
+        Function::named("array_repeat").runs(|call| {
+            call.check_copies(1, |_| Some(item_bytes(call, 0))).and_then(|()| call.stock())
+        }),
         Function::named("arrays_zip").runs(zip),
         Function::named("map_extract").runs(look_up).gives_by(|call| {
             let DataType::Map(entries, _) = call.arg_fields[0].data_type() else {
@@ -134,12 +137,19 @@ fn slice(call: &Call) -> Result<ArrayRef> {
 
 /// A size of NULL means 0, as in DuckDB.
 fn resize(call: &Call) -> Result<ArrayRef> {
+    call.check_copies(1, |_| Some(item_bytes(call, call.count() - 1)))?;
     let size = call.values::<Int64Type>(1)?;
     let sizes = Int64Array::from_iter_values((0..call.rows).map(|row| size(row).unwrap_or(0)));
     if sizes.values().iter().any(|it| *it < 0) {
         return exec_err!("the size of a list cannot be negative");
     }
     call.stock_with(|arguments| arguments[1] = (Arc::new(sizes) as ArrayRef).into())
+}
+
+/// About what one copy of an argument takes in a list.
+fn item_bytes(call: &Call, argument: usize) -> usize {
+    let (items, _) = call.items(argument);
+    16 + items.to_data().get_slice_memory_size().unwrap_or(0) / items.len().max(1)
 }
 
 /// A NULL list is an empty one, as in DuckDB.

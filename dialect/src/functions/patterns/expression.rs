@@ -14,6 +14,8 @@ pub(super) enum Flavor {
     /// For what both engines have. As in DuckDB, `.` stops at a newline, `\b` is the edge of a
     /// word, and the first alternative that matches is taken.
     Shared,
+    /// The same, but it must match all of the text.
+    Whole,
     /// For what only PostgreSQL has. The longest match is taken.
     Postgres,
 }
@@ -47,6 +49,7 @@ impl Expression {
             true => pattern.chars().map(literal).collect(),
             false => translate(pattern, flavor, by_lines)?,
         };
+        let source = if flavor == Flavor::Whole { format!(r"\A(?:{source})\z") } else { source };
         let build = |source: &str, kind| {
             let mut builder = Regex::builder();
             let built = builder.syntax(config).configure(Regex::config().match_kind(kind));

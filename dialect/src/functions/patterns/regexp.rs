@@ -12,7 +12,7 @@ use crate::functions::call::{Call, Compiled};
 use crate::functions::define::Function;
 use crate::functions::kinds::{integer, text};
 
-pub(super) fn all() -> [Function; 6] {
+pub(super) fn all() -> [Function; 11] {
     let test = |name, flavor| {
         let test = Function::named(name).takes_optional(&[text, text], &[text]);
         test.gives(DataType::Boolean).runs(move |call| {
@@ -24,6 +24,21 @@ pub(super) fn all() -> [Function; 6] {
         // What `~` calls.
         test("has_match", Flavor::Shared),
         test("regexp_like", Flavor::Postgres),
+        // DuckDB's. PostgreSQL's gives rows.
+        test("regexp_matches", Flavor::Shared),
+        test("regexp_full_match", Flavor::Whole),
+        Function::named("regexp_extract")
+            .takes_optional(&[text, text], &[integer, text])
+            .gives(DataType::Utf8)
+            .runs(extract),
+        Function::named("regexp_extract_all")
+            .takes_optional(&[text, text], &[integer, text])
+            .gives(DataType::new_list(DataType::Utf8, true))
+            .runs(extract_all),
+        Function::named("string_split_regex")
+            .takes(&[text, text])
+            .gives(DataType::new_list(DataType::Utf8, true))
+            .runs(split),
         Function::named("regexp_replace")
             .takes_optional(&[text, text, text], &[text])
             .gives(DataType::Utf8)
@@ -71,7 +86,7 @@ fn group<'a>(found: &Captures, number: usize, text: &'a str) -> Option<&'a str> 
 }
 
 fn replace(call: &Call) -> Result<ArrayRef> {
-    let replacement = call.texts(2)?;
+    let (replacement, earlier) = (call.texts(2)?, std::cell::Cell::new(0));
     let replaced = search(call, 3, Flavor::Shared, |expression, text, row| {
         let (replacement, mut result, mut copied) = (replacement(row)?, String::new(), 0);
         let most = if expression.is_global { usize::MAX } else { 1 };
@@ -80,7 +95,11 @@ fn replace(call: &Call) -> Result<ArrayRef> {
             result += &text[copied..span.start];
             expand(replacement, &found, text, &mut result);
             copied = span.end;
+            if let Err(error) = call.check_size(earlier.get() + result.len()) {
+                return Some(Err(error));
+            }
         }
+        earlier.set(earlier.get() + result.len());
         Some(Ok(result + &text[copied..]))
     })?;
     Ok(Arc::new(StringArray::from(replaced)))
@@ -104,10 +123,55 @@ fn first_match(call: &Call) -> Result<ArrayRef> {
         let found = expression.matches(text, 0).next()?;
         let numbers = expression.groups().min(1)..=expression.groups();
         Some(Ok(numbers.map(|number| group(&found, number, text)).collect::<Vec<_>>()))
-    })?;
+    });
+    rows.map(lists)
+}
+
+fn lists(rows: Vec<Option<Vec<Option<&str>>>>) -> ArrayRef {
     let mut lists = ListBuilder::new(StringBuilder::new());
     lists.extend(rows);
-    Ok(Arc::new(lists.finish()))
+    Arc::new(lists.finish())
+}
+
+/// Empty where nothing matches.
+fn extract(call: &Call) -> Result<ArrayRef> {
+    let number = call.integers_or(2, 0)?;
+    let texts = search(call, 3, Flavor::Shared, |expression, text, row| {
+        let found = expression.matches(text, 0).next();
+        let number = at_least(0, number(row)?, "the number of a group");
+        Some(number.map(|number| found.and_then(|it| group(&it, number, text)).unwrap_or_default()))
+    })?;
+    Ok(Arc::new(StringArray::from(texts)))
+}
+
+fn extract_all(call: &Call) -> Result<ArrayRef> {
+    let number = call.integers_or(2, 0)?;
+    let rows = search(call, 3, Flavor::Shared, |expression, text, row| {
+        Some(match usize::try_from(number(row)?).ok().filter(|it| *it <= expression.groups()) {
+            Some(number) => {
+                Ok(expression.matches(text, 0).map(|it| group(&it, number, text)).collect())
+            }
+            None => exec_err!("the pattern has no group of that number"),
+        })
+    });
+    rows.map(lists)
+}
+
+fn split(call: &Call) -> Result<ArrayRef> {
+    let rows = search(call, 2, Flavor::Shared, |expression, text, _| {
+        let (mut parts, mut start) = (Vec::new(), 0);
+        for found in expression.matches(text, 0) {
+            let span = found.get_match()?.range();
+            // The engines differ on those.
+            if span.is_empty() {
+                return Some(exec_err!("a pattern that splits a text must not match an empty one"));
+            }
+            parts.push(Some(&text[std::mem::replace(&mut start, span.end)..span.start]));
+        }
+        parts.push(Some(&text[start..]));
+        Some(Ok(parts))
+    });
+    rows.map(lists)
 }
 
 fn at_least(least: i64, value: i64, what: &str) -> Result<usize> {

@@ -11,6 +11,7 @@ use super::value::{self, HOUR, MINUTE, out_of_range, write_nanoseconds};
 use crate::functions::call::{Call, Compiled};
 use crate::functions::define::Function;
 use crate::functions::kinds::{double, integer, text, timestamp, zoned_timestamp};
+use crate::types::TIMESTAMP;
 
 pub(super) fn all() -> Vec<Function> {
     let instant = |given: &DataType| timestamp(given).map(|_| zoned_timestamp());
@@ -29,6 +30,21 @@ pub(super) fn all() -> Vec<Function> {
             .runs(to_timestamp),
         reader("to_date").takes(&[any]),
         reader("to_timestamp_nanos").takes(&[any]),
+        Function::named("epoch_us")
+            .takes(&[timestamp])
+            .gives(DataType::Int64)
+            .runs(|call| since_1970(call, 1_000)),
+        Function::named("epoch_ms")
+            .takes(&[timestamp])
+            .takes(&[integer])
+            .gives_by(|call| {
+                Ok(if call.arg_fields[0].data_type().is_numeric() {
+                    TIMESTAMP
+                } else {
+                    DataType::Int64
+                })
+            })
+            .runs(|call| since_1970(call, 1_000_000)),
         Function::named("make_date").takes(&[small, small, small]),
         Function::named("make_time")
             .takes(&[integer, integer, double])
@@ -64,6 +80,20 @@ fn by_patterns(call: &Call) -> Result<ArrayRef> {
         tried.map(|pattern| exec_err!("{} cannot read '{text}' as '{pattern}'", call.name))
     })?;
     write_nanoseconds(values, call.result_type())
+}
+
+/// Makes a number of `unit`s of a timestamp, or a timestamp of such a number.
+fn since_1970(call: &Call, unit: i128) -> Result<ArrayRef> {
+    if let Ok(count) = call.values::<Int64Type>(0) {
+        let counts = (0..call.rows).map(|row| Some(i128::from(count(row)?) * unit));
+        return write_nanoseconds(counts.collect(), &TIMESTAMP);
+    }
+    let values = value::read_nanoseconds(&call.array(0)?)?;
+    call.each_value::<Int64Type>(|row| {
+        // It rounds a half away from zero.
+        let count = (values[row]? + values[row]?.signum() * unit / 2) / unit;
+        Some(count.try_into().map_err(|_| out_of_range()))
+    })
 }
 
 fn to_timestamp(call: &Call) -> Result<ArrayRef> {

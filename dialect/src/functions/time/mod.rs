@@ -3,6 +3,8 @@
 //! the session's zone.
 
 mod build;
+mod differences;
+mod directives;
 mod fields;
 mod now;
 mod parse;
@@ -19,5 +21,6 @@ use super::define::Function;
 pub(super) fn all() -> Vec<Function> {
     let mut all = vec![fields::date_part(), to_char::to_char()];
     all.extend(truncate::all().into_iter().chain(build::all()).chain(series::lists()));
+    all.extend(differences::all().into_iter().chain(directives::all()));
     all
 }

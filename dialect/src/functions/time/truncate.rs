@@ -1,4 +1,5 @@
-//! `date_trunc` and `date_bin`. Each gives the type that it was given, but a timestamp for a date.
+//! `date_trunc`, `date_bin` and `time_bucket`. Each gives the type that it was given, though the first
+//! two give a timestamp for a date.
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType};
@@ -14,9 +15,11 @@ use crate::functions::kinds::{interval, text, time_of_day, timestamp};
 
 /// 1970-01-05.
 const A_MONDAY: i64 = 4 * DAY;
+const MONDAY_OF_2000: i64 = 10_959 * DAY;
 
-pub(super) fn all() -> [Function; 2] {
+pub(super) fn all() -> [Function; 3] {
     let of_source = |call: &ReturnFieldArgs| Ok(call.arg_fields[1].data_type().clone());
+    let date = |given: &DataType| (*given == DataType::Date32).then_some(DataType::Date32);
     [
         Function::named("date_trunc")
             .takes(&[text, timestamp])
@@ -27,6 +30,11 @@ pub(super) fn all() -> [Function; 2] {
         Function::named("date_bin")
             .takes_optional(&[interval, timestamp], &[timestamp])
             .takes_optional(&[interval, time_of_day], &[time_of_day])
+            .gives_by(of_source)
+            .runs(bin),
+        Function::named("time_bucket")
+            .takes_optional(&[interval, date], &[date])
+            .takes_optional(&[interval, timestamp], &[timestamp])
             .gives_by(of_source)
             .runs(bin),
     ]
@@ -73,7 +81,7 @@ fn of_date(field: Field, value: i128) -> Option<i128> {
     Some(value::nanoseconds(first?.into()))
 }
 
-fn month_number(moment: NaiveDateTime) -> i32 {
+pub(super) fn month_number(moment: NaiveDateTime) -> i32 {
     moment.year() * 12 + moment.month0().cast_signed()
 }
 
@@ -88,15 +96,17 @@ fn of_interval(field: Field, value: IntervalMonthDayNano) -> Option<IntervalMont
     Some(IntervalMonthDayNano { nanoseconds, ..value })
 }
 
-/// Without an origin, bins are counted from 1970, or from midnight.
+/// Without an origin, `date_bin` counts from 1970, or from midnight. `time_bucket` counts from the first
+/// Monday of 2000, and its months start on the 1st.
 fn bin(call: &Call) -> Result<ArrayRef> {
     let stride = call.values::<IntervalMonthDayNanoType>(0)?;
     let values = read_nanoseconds(&call.array(1)?)?;
+    let is_bucket = call.name == "time_bucket";
     let origins = match call.count() {
         3 => read_nanoseconds(&call.array(2)?)?,
-        _ => vec![Some(0); call.rows],
+        _ => vec![Some(if is_bucket { MONDAY_OF_2000.into() } else { 0 }); call.rows],
     };
-    let has_date = matches!(call.type_of(1), DataType::Timestamp(..));
+    let has_date = matches!(call.type_of(1), DataType::Timestamp(..) | DataType::Date32);
     let binned = call.collect(|row| {
         let (stride, value, origin) = (stride(row)?, values[row]?, origins[row]?);
         let length = i128::from(stride.days) * i128::from(DAY) + i128::from(stride.nanoseconds);
@@ -104,10 +114,14 @@ fn bin(call: &Call) -> Result<ArrayRef> {
             (0, 1..) if has_date => Ok(floor(value, length, origin)),
             (0, 1..) => Ok(floor(value, length, origin).rem_euclid(DAY.into())),
             (1.., 0) if has_date => {
-                by_months(value, stride.months, origin).ok_or_else(out_of_range)
+                let origin = if is_bucket { of_date(Field::Month, origin) } else { Some(origin) };
+                origin.and_then(|it| by_months(value, stride.months, it)).ok_or_else(out_of_range)
             }
             _ => {
-                exec_err!("date_bin takes a positive stride: of days and time, or of months alone")
+                exec_err!(
+                    "{} takes a positive stride: of days and time, or of months alone",
+                    call.name
+                )
             }
         })
     })?;

@@ -13,9 +13,11 @@ mod views;
 mod weakening;
 
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use datafusion::datasource::MemTable;
+use veilql_dialect::syntax::{list_pivot_values, pivot_values_query};
 use veilql_protocol::lock;
 use veilql_protocol::manifest::Manifest;
 
@@ -28,6 +30,7 @@ use super::parse::{Kind, Purpose, Statement, Write};
 use super::plan::{Relations, SqlPlanner, plan};
 use crate::access::{Action, Caller, Role};
 use crate::engine::Engine;
+use crate::error::OrError;
 use crate::storage::{Note, Snapshot};
 use crate::transaction::Transaction;
 use crate::{Error, Output, Result};
@@ -42,6 +45,8 @@ pub(crate) struct Context<'a> {
     pub settings: &'a Mutex<SessionSettings>,
     /// The rows of its local files, each read once however often the statement is planned.
     pub files: Vec<Arc<MemTable>>,
+    /// For its queries. What it then stores is not cut short, lest it commit and yet fail.
+    pub deadline: Option<Instant>,
 }
 
 impl<'a> Context<'a> {
@@ -71,8 +76,19 @@ pub(crate) async fn execute(
     let (notices, context) = (context.read_files(files).await?, &context);
     let (engine, number) = (context.engine, snapshot.manifest.number());
     let mut output = match kind {
-        Kind::Query { statement, purpose } => {
+        Kind::Query { mut statement, purpose } => {
             let query = Query::on(context, &snapshot)?;
+            let mut earlier = query.receipt();
+            // A PIVOT's columns may depend on the rows, which an EXPLAIN must not read.
+            while matches!(purpose, Purpose::Rows | Purpose::Export(_))
+                && let Some(first) = pivot_values_query(&mut statement).or_error()?
+            {
+                let found = query
+                    .run(&values.bind_only(plan(&query.state, first, values.types()).await?)?)
+                    .await?;
+                list_pivot_values(&mut statement, &found.batches).or_error()?;
+                earlier = found.receipt.after(&earlier);
+            }
             let plan = values.bind_only(plan(&query.state, statement, values.types()).await?)?;
             let outcome = match purpose {
                 Purpose::Rows => query.run(&plan).await,
@@ -82,7 +98,7 @@ pub(crate) async fn execute(
             };
             match outcome {
                 Err(error) => return Err(engine.catalog.unless_vacuumed(error, number).await),
-                Ok(output) => output,
+                Ok(output) => Output { receipt: output.receipt.after(&earlier), ..output },
             }
         }
         Kind::Write(write) => {

@@ -14,7 +14,6 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::Statement;
 use veilql_dialect::syntax::{ParameterTypes, all_of};
-use veilql_exec::error_text::is_unplanned_subquery;
 use veilql_planner::StoredTable;
 use veilql_protocol::manifest::{Column, Table};
 
@@ -103,8 +102,7 @@ pub(super) async fn modify(
 
         let (mut edits, mut inserted) = (Edits::default(), Vec::new());
         for PlannedStep { effect, columns: assigned, plan } in steps {
-            let output = query.run_for(transaction, &values.bind(plan, set)?).await;
-            let batches = output.map_err(suggest_a_join)?.batches;
+            let batches = query.run_for(transaction, &values.bind(plan, set)?).await?.batches;
             match effect {
                 Effect::Delete => edits.delete(&batches),
                 Effect::Update => edits.update(&assigned, &batches)?,
@@ -140,14 +138,6 @@ fn chooses_at_random(plan: &LogicalPlan) -> bool {
     !search.is_ok_and(|ended| ended != TreeNodeRecursion::Stop)
 }
 
-/// DataFusion runs only the subqueries that it can turn into joins, and says so in its own terms.
-fn suggest_a_join(error: Error) -> Error {
-    if is_unplanned_subquery(error.message()) {
-        return error.within("this subquery cannot be planned, so join its table in FROM or USING");
-    }
-    error
-}
-
 pub(super) struct PlannedStep {
     pub effect: Effect,
     /// The positions in the table of the columns that the plan's last outputs are for.
@@ -179,6 +169,15 @@ pub(super) async fn plan_steps(
         if given != columns.len() {
             return Err(Error::invalid(format!("{given} values for {} columns", columns.len())));
         }
+        let sources = selected.schema().fields().iter().rev().zip(columns.iter().rev());
+        let mut moved =
+            sources.filter(|(it, to)| table.position(it.name()).is_some_and(|own| own != **to));
+        if let Some((source, _)) = moved.next() {
+            let name = source.name();
+            return Err(Error::invalid(format!(
+                "* goes by position, and the source has {name} in another than the table"
+            )));
+        }
         let fields: Vec<_> = columns.iter().map(|&it| table.columns[it].field.as_ref()).collect();
         let plan = cast_outputs(selected, &fields)?;
         planned.push(PlannedStep { effect: step.effect, columns, plan });
@@ -187,7 +186,7 @@ pub(super) async fn plan_steps(
 }
 
 fn positions(step: &Step, table: &Table) -> Result<Vec<usize>> {
-    if step.effect == Effect::Insert && step.columns.is_empty() {
+    if step.effect != Effect::Delete && step.columns.is_empty() {
         return Ok((0..table.columns.len()).collect());
     }
     let mut positions = Vec::new();

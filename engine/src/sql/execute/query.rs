@@ -8,7 +8,9 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use tokio::time::timeout_at;
 use veilql_cryptoboxes::MasterKey;
+use veilql_dialect::interrupt::TIMED_OUT;
 use veilql_enclave_ops::job::Settings;
 use veilql_planner::{Allowed, Assembled, HostShare, Placed};
 use veilql_protocol::lock;
@@ -170,11 +172,16 @@ impl<'a> Query<'a> {
 
     async fn attempt(&self, placed: Placed, settings: Settings) -> Result<(Verified, Receipt)> {
         let (engine, request) = (self.engine(), self.request(settings));
-        let whole = request.assemble(&placed).await?;
+        let whole = self.in_time(request.assemble(&placed)).await?;
         self.context.caller.admit(reads_of(&whole), &self.manifest, &engine.catalog).await?;
         lock(&self.tables_read).extend(whole.tables_read.iter().cloned());
         let receipt = self.foreseen(&whole);
-        engine.backend.run(&request, placed, whole, receipt).await
+        self.in_time(engine.backend.run(&request, placed, whole, receipt)).await
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let Some(deadline) = self.context.deadline else { return work.await };
+        timeout_at(deadline.into(), work).await.map_err(|_| Error::invalid(TIMED_OUT))?
     }
 
     /// A job that is only to be shown, and so is not logged.

@@ -10,10 +10,9 @@ use veilql_planner::StoredTable;
 use super::modify::insert;
 use super::parameters::Values;
 use super::{Context, views};
-use crate::error::OrError;
 use crate::sql::definition::ColumnDefinition;
 use crate::sql::execute::Query;
-use crate::sql::parse::{CreateTable, DropRelations, OnExisting, SCHEMA, TARGET, parser};
+use crate::sql::parse::{CreateTable, DropRelations, OnExisting, SCHEMA, TARGET, parse_standard};
 use crate::sql::plan::{offer, plan, result_schema};
 use crate::storage::Note;
 use crate::storage::policy::{self, Policy};
@@ -60,11 +59,11 @@ pub(super) async fn create_table(
 
 fn insert_into_target(source: Statement) -> Result<Box<Statement>> {
     let template = format!("INSERT INTO {SCHEMA}.{TARGET} SELECT 1");
-    let mut statement = parser(&template)?.0.parse_statement().or_error()?;
-    if let (Statement::Insert(insert), Statement::Query(source)) = (&mut statement, source) {
+    let mut statement = parse_standard(&template)?.0;
+    if let (Statement::Insert(insert), Statement::Query(source)) = (&mut *statement, source) {
         insert.source = Some(source);
     }
-    Ok(Box::new(statement))
+    Ok(statement)
 }
 
 pub(super) async fn drop(

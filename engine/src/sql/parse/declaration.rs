@@ -14,7 +14,7 @@ use veilql_dialect::types::stored_type;
 use veilql_files::columns::check_width;
 use veilql_protocol::manifest::View;
 
-use super::{parse_query, parser, script};
+use super::{parse_query, script, with_parser};
 use crate::error::OrError;
 use crate::sql::definition::{ColumnDefinition, Declared, TableDefinition};
 use crate::storage::policy::Scheme;
@@ -207,9 +207,10 @@ fn protection(parser: &mut Parser) -> Result<Declared> {
 
 /// Parses a protection on its own, such as `det(person)`.
 pub(super) fn parse_protection(text: &str) -> Result<Declared> {
-    let (mut parser, _) = parser(text)?;
-    let declared = protection(&mut parser)?;
-    parser.expect_token(&Token::EOF).or_error().map(|_| declared)
+    with_parser(text, |parser, _| {
+        let declared = protection(parser)?;
+        parser.expect_token(&Token::EOF).or_error().map(|_| declared)
+    })
 }
 
 pub(super) fn table_name(name: &ObjectName) -> Result<String> {

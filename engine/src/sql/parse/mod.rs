@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
-use veilql_dialect::syntax::{Grammar, is_write, parameter_position};
+use veilql_dialect::syntax::{Grammar, is_write, parameter_position, respell};
 use veilql_protocol::manifest::Manifest;
 
 pub(super) use alter::{Alter, Change};
@@ -28,8 +28,8 @@ pub(super) use limits::check as check_limits;
 pub use load_options::{LoadMode, LoadOptions};
 pub(super) use local_files::{LocalFile, SCHEMA, file_table, refuse_files};
 pub(super) use modification::{Effect, Modification, SOURCE, Step, TARGET};
-pub(super) use script::offset;
 pub use script::{Word, statements, words};
+pub(super) use script::{location, offset};
 pub(super) use show::Show;
 pub use statement::Existing;
 pub(super) use statement::{DropRelations, Kind, Purpose, Write};
@@ -52,28 +52,30 @@ pub(crate) fn parse(
     manifest: &Manifest,
     limits: Option<StatementLimits>,
 ) -> Result<Statement> {
-    let ((mut parser, parameters), mut files) = (parser(text)?, Vec::new());
-    let mut check = |ast: &mut Ast| {
-        check_limits(ast, manifest, limits).and_then(|()| local_files::extract(ast, &mut files))
-    };
-    let kind = if let Some(mut kind) = own_syntax(&mut parser, text, state)? {
-        match &mut kind {
-            Kind::Query { statement: query, .. }
-            | Kind::Write(Write::CreateTable(CreateTable { query: Some(query), .. })) => {
-                check(query)?
+    with_parser(text, |parser, parameters| {
+        let mut files = Vec::new();
+        let mut check = |ast: &mut Ast| {
+            check_limits(ast, manifest, limits).and_then(|()| local_files::extract(ast, &mut files))
+        };
+        let kind = if let Some(mut kind) = own_syntax(parser, text, state)? {
+            match &mut kind {
+                Kind::Query { statement: query, .. }
+                | Kind::Write(Write::CreateTable(CreateTable { query: Some(query), .. })) => {
+                    check(query)?
+                }
+                Kind::Write(Write::CreateView(_)) if parameters > 0 => {
+                    return Err(Error::invalid("a view takes no parameters"));
+                }
+                _ => {}
             }
-            Kind::Write(Write::CreateView(_)) if parameters > 0 => {
-                return Err(Error::invalid("a view takes no parameters"));
-            }
-            _ => {}
-        }
-        finish(&mut parser).map(|()| kind)?
-    } else {
-        let mut ast = parser.parse_statement().or_error()?;
-        check(&mut ast)?;
-        finish(&mut parser).and_then(|()| classify(ast))?
-    };
-    Ok(Statement { kind, parameters, files })
+            finish(parser).map(|()| kind)?
+        } else {
+            let mut ast = parser.parse_statement().or_error()?;
+            check(&mut ast)?;
+            finish(parser).and_then(|()| classify(ast))?
+        };
+        Ok(Statement { kind, parameters, files })
+    })
 }
 
 /// The statements that VeilQL parses itself. For any other, nothing is consumed.
@@ -120,9 +122,10 @@ fn parse_explained(parser: &mut Parser) -> Result<Box<Ast>> {
 
 /// For a statement with no syntax of VeilQL's own. Also returns the number of parameters.
 pub(super) fn parse_standard(text: &str) -> Result<(Box<Ast>, usize)> {
-    let (mut parser, count) = parser(text)?;
-    let statement = parser.parse_statement().or_error()?;
-    finish(&mut parser).map(|()| (statement.into(), count))
+    with_parser(text, |parser, count| {
+        let statement = parser.parse_statement().or_error()?;
+        finish(parser).map(|()| (statement.into(), count))
+    })
 }
 
 fn finish(parser: &mut Parser) -> Result<()> {
@@ -134,15 +137,16 @@ fn finish(parser: &mut Parser) -> Result<()> {
     }
 }
 
-/// Also returns the number of parameters.
-pub(super) fn parser(text: &str) -> Result<(Parser<'static>, usize)> {
+/// `parse` is also given the number of parameters.
+fn with_parser<T>(text: &str, parse: impl FnOnce(&mut Parser, usize) -> Result<T>) -> Result<T> {
     limits::check_text(text)?;
-    let tokens = Tokenizer::new(&Grammar, text).tokenize_with_location();
+    let tokens = Tokenizer::new(&Grammar::default(), text).tokenize_with_location();
     let mut tokens = tokens.map_err(ParserError::from).or_error()?;
     limits::check_tokens(&tokens)?;
     let count = number_parameters(&mut tokens)?;
-    let parser = Parser::new(&Grammar).with_recursion_limit(limits::BRACKETS);
-    Ok((parser.with_tokens_with_locations(tokens), count))
+    let (grammar, tokens) = (Grammar::for_tokens(tokens.len()), respell(tokens).or_error()?);
+    let parser = Parser::new(&grammar).with_recursion_limit(limits::BRACKETS);
+    parse(&mut parser.with_tokens_with_locations(tokens), count)
 }
 
 pub(crate) const MIXED_PARAMETERS: &str =
@@ -173,7 +177,7 @@ fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize> {
 
 /// A query that VeilQL wrote or stored, and whose limits the caller checks.
 pub(super) fn query_of(text: &str) -> Result<Box<Ast>> {
-    parse_query(&mut parser(text)?.0)
+    with_parser(text, |parser, _| parse_query(parser))
 }
 
 fn parse_query(parser: &mut Parser) -> Result<Box<Ast>> {

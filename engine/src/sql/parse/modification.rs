@@ -4,13 +4,13 @@
 use datafusion::sql::sqlparser::ast::{
     Assignment, AssignmentTarget, BinaryOperator, Delete, Expr, FromTable, Ident, Join,
     JoinConstraint, JoinOperator, Merge, MergeAction, MergeClause, MergeClauseKind,
-    MergeInsertKind, ObjectName, SelectItem, SetExpr, Statement, TableFactor, TableWithJoins,
-    Update, UpdateTableFromKind, With,
+    MergeInsertKind, ObjectName, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement,
+    TableFactor, TableWithJoins, Update, UpdateTableFromKind, With,
 };
-use veilql_dialect::syntax::identifier;
+use veilql_dialect::syntax::{ALL_COLUMNS, identifier};
 
 use super::declaration::table_name;
-use super::{SCHEMA, parser, query_of};
+use super::{SCHEMA, query_of, with_parser};
 use crate::access::Action;
 use crate::error::OrError;
 use crate::{Error, Result};
@@ -46,7 +46,7 @@ enum Others {
 #[derive(Clone)]
 pub(crate) struct Step {
     pub effect: Effect,
-    /// The columns that get `values`. In an INSERT, none stands for all.
+    /// The columns that get `values`. None stands for all, and no value for all of a MERGE's source.
     pub columns: Vec<String>,
     values: Vec<Expr>,
     rows: Pairing,
@@ -150,7 +150,11 @@ impl Modification {
                 op: BinaryOperator::And,
                 right: right.into(),
             });
-            this.steps.push(Step { rows, filter, ..this.merging(action)? });
+            let mut step = Step { rows, filter, ..this.merging(action)? };
+            if step.columns == [ALL_COLUMNS] {
+                (step.columns, step.values) = (Vec::new(), Vec::new());
+            }
+            this.steps.push(step);
             earlier.push((rows, predicate));
         }
         Ok(this)
@@ -182,7 +186,16 @@ impl Modification {
         let items = values.chain(step.values.clone()).enumerate().map(|(position, expr)| {
             SelectItem::ExprWithAlias { expr, alias: quoted(&format!("#{position}")) }
         });
-        self.select(Some(items.collect()), from, step.filter.clone())
+        let mut items = Vec::from_iter(items);
+        if let (Others::Merged { source, .. }, []) = (&self.others, &step.values[..])
+            && step.effect != Effect::Delete
+        {
+            let all = SelectItemQualifiedWildcardKind::ObjectName(
+                alias_of(source).ok_or_else(no_alias)?.into(),
+            );
+            items.push(SelectItem::QualifiedWildcard(all, Default::default()));
+        }
+        self.select(Some(items), from, step.filter.clone())
     }
 
     /// For a MERGE whose source several steps read, and which `is_stable` does not know by name: a
@@ -200,15 +213,9 @@ impl Modification {
             {
                 return Ok(None);
             }
-            TableFactor::Table { name, alias: None, .. } => last_part(name),
-            TableFactor::Derived { alias: None, .. } => Some(Ident::new(SOURCE)),
-            TableFactor::Table { alias, .. }
-            | TableFactor::Derived { alias, .. }
-            | TableFactor::UNNEST { alias, .. }
-            | TableFactor::NestedJoin { alias, .. } => alias.as_ref().map(|it| it.name.clone()),
-            _ => None,
+            TableFactor::Derived { alias: None, .. } => Ident::new(SOURCE),
+            other => alias_of(other).ok_or_else(no_alias)?,
         };
-        let alias = alias.ok_or_else(|| Error::invalid("give the source of the MERGE an alias"))?;
         let whole = self.select(None, vec![alone(TableFactor::clone(source))], None)?;
         let others = Others::Merged { source: own_table(SOURCE, &alias)?.into(), on: on.clone() };
         Ok(Some((whole, Self { others, ..self.clone() })))
@@ -308,8 +315,24 @@ impl Step {
     }
 }
 
+fn alias_of(source: &TableFactor) -> Option<Ident> {
+    match source {
+        TableFactor::Table { name, alias: None, .. } => last_part(name),
+        TableFactor::Table { alias, .. }
+        | TableFactor::Derived { alias, .. }
+        | TableFactor::UNNEST { alias, .. }
+        | TableFactor::NestedJoin { alias, .. } => alias.as_ref().map(|it| it.name.clone()),
+        _ => None,
+    }
+}
+
+fn no_alias() -> Error {
+    Error::invalid("give the source of the MERGE an alias")
+}
+
 fn own_table(name: &str, alias: &Ident) -> Result<TableFactor> {
-    let mut table = parser(&format!("{SCHEMA}.{name} AS it"))?.0.parse_table_factor().or_error()?;
+    let mut table =
+        with_parser(&format!("{SCHEMA}.{name} AS it"), |it, _| it.parse_table_factor().or_error())?;
     if let TableFactor::Table { alias: Some(own), .. } = &mut table {
         own.name = alias.clone();
     }

@@ -43,7 +43,8 @@ pub fn words(script: &str) -> Vec<(Range<usize>, Word)> {
     let mut tokens = Vec::new();
     // The tokenizer would open such a comment up, into tokens that do not cover the text.
     let closed = script.replace("/*!", "/* ");
-    let _ = Tokenizer::new(&Grammar, &closed).tokenize_with_location_into_buf(&mut tokens);
+    let _ =
+        Tokenizer::new(&Grammar::default(), &closed).tokenize_with_location_into_buf(&mut tokens);
     let (mut places, mut words, mut start) = (places(script).peekable(), Vec::new(), 0);
     for token in tokens {
         while places.next_if(|(place, _)| *place < token.span.end).is_some() {}
@@ -68,6 +69,10 @@ pub fn words(script: &str) -> Vec<(Range<usize>, Word)> {
 
 pub(crate) fn offset(script: &str, of: Location) -> Option<usize> {
     places(script).find(|(place, _)| *place == of).map(|(_, offset)| offset)
+}
+
+pub(crate) fn location(script: &str, of: usize) -> Option<Location> {
+    places(script).find(|(_, offset)| *offset == of).map(|(place, _)| place)
 }
 
 /// The text from `start` to the end of its statement.
