@@ -26,6 +26,11 @@ pub(super) fn all() -> Vec<Function> {
             .gives(DataType::Int32)
             .runs(length),
         Function::named("substr").takes_optional(&[text, not_text], &[integer]),
+        Function::named("octet_length")
+            .takes(&[text])
+            .takes(&[bytes])
+            .gives(DataType::Int32)
+            .runs(|call| Ok(cast(&byte_length(&call.array(0)?)?, &DataType::Int32)?)),
         Function::named("overlay"),
         Function::named("left").takes(&[spelled, integer]),
         Function::named("right").takes(&[spelled, integer]),

@@ -22,6 +22,7 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::pushdown_sort::PushdownSort;
 use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 use datafusion::physical_plan::projection::remove_unnecessary_projections;
 use datafusion::prelude::SessionConfig;
@@ -74,8 +75,13 @@ pub fn rules(
 
 /// DataFusion's own rule would also take parts of a join's condition out of the CASE that guards them.
 fn push_projections(plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-    // A merge join would lose the columns that only its filter reads.
-    let push = |node: Plan| match node.children().iter().any(|it| it.is::<SortMergeJoinExec>()) {
+    // A merge join would lose the columns that only its filter reads, and a filter that has a
+    // projection of its own would take its outputs for its inputs.
+    let stops = |input: &Plan| {
+        input.is::<SortMergeJoinExec>()
+            || input.downcast_ref::<FilterExec>().is_some_and(|it| it.projection().is_some())
+    };
+    let push = |node: Plan| match node.children().into_iter().any(stops) {
         true => Ok(Transformed::no(node)),
         false => remove_unnecessary_projections(node),
     };

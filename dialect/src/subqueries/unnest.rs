@@ -94,6 +94,10 @@ fn is_dependent(part: &Expr) -> bool {
 
 /// An EXISTS that is the same for every row becomes a count.
 fn counted(part: Expr) -> Result<Transformed<Expr>> {
+    if let Expr::ScalarSubquery(rows) = part {
+        // Its list would still have those that its own joins took care of.
+        return Ok(Transformed::yes(scalar_subquery(rows.subquery)));
+    }
     let (Expr::Exists(Exists { subquery, negated }), false) = (&part, is_dependent(&part)) else {
         return Ok(Transformed::no(part));
     };
