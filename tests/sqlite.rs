@@ -32,7 +32,13 @@ async fn run(script: &str) -> Counts {
             sqllogictest::Condition::SkipIf { label } => label != "postgresql",
         })
     };
+    let mut is_changed = false;
     for record in sqllogictest::parse::<DefaultColumnType>(&script).unwrap() {
+        // The rows come one statement at a time, and so each in a split of its own.
+        is_changed |= matches!(record, Record::Statement { .. });
+        if matches!(record, Record::Query { .. }) && std::mem::take(&mut is_changed) {
+            database.compact(None).await.unwrap();
+        }
         match record {
             Record::Statement { sql, conditions, expected: StatementExpect::Ok, .. }
                 if applies(&conditions) =>

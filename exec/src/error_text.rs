@@ -70,6 +70,9 @@ pub fn in_sql_terms(message: &str) -> String {
         let (text, end) = match (is_arrows.then(|| named(&rest[start..after])).flatten(), inside) {
             (Some(name), _) => (name, after),
             (None, Some(constant)) if named(word).is_some() => (constant.replace('"', "'"), after),
+            (None, Some(constant)) if word.starts_with("Decimal") => {
+                (constant.split(',').next().unwrap_or(constant).to_owned(), after)
+            }
             (None, _) => (word.to_owned(), end),
         };
         result += &text;

@@ -30,11 +30,14 @@ pub(super) fn share(total: i256, count: u64) -> Option<IntervalMonthDayNano> {
     let more_days = months % count * DAYS_IN_A_MONTH;
     let days_left = days % count + more_days % count;
     let days = days / count + more_days / count + days_left / count;
-    let mut time = time + days_left % count * DAY;
-    if count > 1 {
-        let microseconds = (time.abs() + count * 500) / (count * 1000);
-        time = time.signum() * microseconds * 1000;
-    }
+    // PostgreSQL rounds twice, and a half to the even microsecond.
+    let divided = |nanoseconds: i128| {
+        let (whole, rest) =
+            (nanoseconds.div_euclid(count * 1000), nanoseconds.rem_euclid(count * 1000));
+        (whole + i128::from(rest + (whole & 1) > count * 500)) * 1000
+    };
+    let time =
+        if count > 1 { divided(time + divided(days_left % count * DAY) * count) } else { time };
     // The time holds only 292 years.
     let carried = if i64::try_from(time).is_ok() { 0 } else { time / DAY };
     Some(IntervalMonthDayNano::new(

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, not_impl_err};
 use datafusion::logical_expr::builder::unnest_with_options;
-use datafusion::logical_expr::utils::split_conjunction_owned;
+use datafusion::logical_expr::utils::{grouping_set_to_exprlist, split_conjunction_owned};
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Distinct, Expr, ExprSchemable, Join, JoinType, LogicalPlan,
     LogicalPlanBuilder, Operator, SortExpr, Union, Window, WindowFrameUnits, binary_expr,
@@ -224,7 +224,9 @@ impl DependentJoin<'_> {
         below = self.keyed(below)?;
         let (order, mut outputs) = (std::mem::take(&mut below.order), Vec::new());
         let (mut groups, mut calls) = (below.carried(), Vec::new());
-        for (position, part) in node.group_expr.iter().chain(&node.aggr_expr).enumerate() {
+        // A key that is written twice has one column.
+        let keys = grouping_set_to_exprlist(&node.group_expr)?;
+        for (position, part) in keys.iter().copied().chain(&node.aggr_expr).enumerate() {
             let mut part = self.inside(part.clone().unalias_nested().data, &below)?;
             if takes_input_order(&part)
                 && let Expr::AggregateFunction(call) = &mut part
@@ -234,8 +236,7 @@ impl DependentJoin<'_> {
             }
             let name = self.names.fresh();
             outputs.push(column(&name));
-            if position < node.group_expr.len() { &mut groups } else { &mut calls }
-                .push(part.alias(name));
+            if position < keys.len() { &mut groups } else { &mut calls }.push(part.alias(name));
         }
         let rows = LogicalPlanBuilder::from(below.rows).aggregate(groups, calls)?.build()?;
         Lifted { rows, ..below }.project(named(outputs, &node.schema))

@@ -24,6 +24,8 @@ pub(super) enum Question {
     /// The same, for a sort. It cannot hold an output and an input of one name, so a constant stands
     /// in until [`bring_to_sorts`].
     InputForSort,
+    /// As the last, for a value that names its table.
+    QualifiedForSort,
     /// The value, if the input has the column.
     Replacing,
     /// The value, under the name.
@@ -35,8 +37,14 @@ pub(super) enum Question {
 }
 
 impl Question {
-    const ALL: [Self; 5] =
-        [Self::Input, Self::InputForSort, Self::Replacing, Self::Named, Self::BesideStars];
+    const ALL: [Self; 6] = [
+        Self::Input,
+        Self::InputForSort,
+        Self::QualifiedForSort,
+        Self::Replacing,
+        Self::Named,
+        Self::BesideStars,
+    ];
 
     pub fn operator(self) -> BinaryOperator {
         BinaryOperator::Custom(format!("{self:?}"))
@@ -82,6 +90,12 @@ impl ExprPlanner for InputColumns {
             (Question::BesideStars, _) => beside_stars(asked.left, name, schema),
             (Question::Input, [input]) => Column::clone(input).into(),
             (Question::InputForSort, [input]) => stand_in(input, schema)?,
+            (Question::QualifiedForSort, _)
+                if let Some(input) =
+                    inputs.iter().find(|it| asked.left.try_as_col() == Some(it)) =>
+            {
+                stand_in(input, schema)?
+            }
             _ => asked.left,
         }))
     }

@@ -49,6 +49,11 @@ impl VisitorMut for OutputNames {
         };
         let aliases = aliases(select);
         for key in keys.iter_mut().filter(|key| !matches!(key.expr, Expr::Identifier(_))) {
+            let namesake = column_name(&key.expr).filter(|name| aliases.contains(name));
+            if let Some(name) = namesake.filter(|_| select.distinct.is_none()) {
+                ask(&mut key.expr, Question::QualifiedForSort, name);
+                continue;
+            }
             if !names_any(&key.expr, &aliases) {
                 continue;
             }

@@ -14,6 +14,8 @@ pub(super) enum Flavor {
     /// For what both engines have. As in DuckDB, `.` stops at a newline, `\b` is the edge of a
     /// word, and the first alternative that matches is taken.
     Shared,
+    /// For what only DuckDB has. Its `\w` and `\s` are of ASCII.
+    DuckDb,
     /// The same, but it must match all of the text.
     Whole,
     /// For what only PostgreSQL has. The longest match is taken.
@@ -190,7 +192,12 @@ fn class(brackets: &str, flavor: Flavor) -> Result<String> {
 }
 
 fn escape(item: &str, flavor: Flavor) -> Result<&str> {
+    let is_ascii = matches!(flavor, Flavor::DuckDb | Flavor::Whole);
     Ok(match item {
+        r"\w" if is_ascii => "[[:word:]]",
+        r"\W" if is_ascii => "[[:^word:]]",
+        r"\s" if is_ascii => r"[\t\n\f\r\x20]",
+        r"\S" if is_ascii => r"[^\t\n\f\r\x20]",
         r"\d" => "[0-9]",
         r"\D" => "[^0-9]",
         // Neither engine counts the spaces that do not break.

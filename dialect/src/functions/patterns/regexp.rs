@@ -25,7 +25,7 @@ pub(super) fn all() -> [Function; 11] {
         test("has_match", Flavor::Shared),
         test("regexp_like", Flavor::Postgres),
         // DuckDB's. PostgreSQL's gives rows.
-        test("regexp_matches", Flavor::Shared),
+        test("regexp_matches", Flavor::DuckDb),
         test("regexp_full_match", Flavor::Whole),
         Function::named("regexp_extract")
             .takes_optional(&[text, text], &[integer, text])
@@ -136,7 +136,7 @@ fn lists(rows: Vec<Option<Vec<Option<&str>>>>) -> ArrayRef {
 /// Empty where nothing matches.
 fn extract(call: &Call) -> Result<ArrayRef> {
     let number = call.integers_or(2, 0)?;
-    let texts = search(call, 3, Flavor::Shared, |expression, text, row| {
+    let texts = search(call, 3, Flavor::DuckDb, |expression, text, row| {
         let found = expression.matches(text, 0).next();
         let number = at_least(0, number(row)?, "the number of a group");
         Some(number.map(|number| found.and_then(|it| group(&it, number, text)).unwrap_or_default()))
@@ -146,7 +146,7 @@ fn extract(call: &Call) -> Result<ArrayRef> {
 
 fn extract_all(call: &Call) -> Result<ArrayRef> {
     let number = call.integers_or(2, 0)?;
-    let rows = search(call, 3, Flavor::Shared, |expression, text, row| {
+    let rows = search(call, 3, Flavor::DuckDb, |expression, text, row| {
         Some(match usize::try_from(number(row)?).ok().filter(|it| *it <= expression.groups()) {
             Some(number) => {
                 Ok(expression.matches(text, 0).map(|it| group(&it, number, text)).collect())
@@ -158,7 +158,7 @@ fn extract_all(call: &Call) -> Result<ArrayRef> {
 }
 
 fn split(call: &Call) -> Result<ArrayRef> {
-    let rows = search(call, 2, Flavor::Shared, |expression, text, _| {
+    let rows = search(call, 2, Flavor::DuckDb, |expression, text, _| {
         let (mut parts, mut start) = (Vec::new(), 0);
         for found in expression.matches(text, 0) {
             let span = found.get_match()?.range();

@@ -12,6 +12,7 @@ use tokio::time::timeout_at;
 use veilql_cryptoboxes::MasterKey;
 use veilql_dialect::interrupt::TIMED_OUT;
 use veilql_enclave_ops::job::Settings;
+use veilql_exec::error_text::in_sql_terms;
 use veilql_planner::{Allowed, Assembled, HostShare, Placed};
 use veilql_protocol::lock;
 use veilql_protocol::manifest::Manifest;
@@ -94,7 +95,7 @@ impl<'a> Query<'a> {
         let placed = self.place(plan, self.settings.host_share())?;
         let trusted =
             if self.engine().placement == Placement::Client { "client" } else { "enclave" };
-        let mut rows = vec![("placement", placed.explain(trusted).or_error()?)];
+        let mut rows = vec![("placement", in_sql_terms(&placed.explain(trusted).or_error()?))];
         let request = self.request(self.job_settings());
         let whole = self.authorised(&request, &placed).await?;
         rows.push(self.engine().backend.explain(&request, placed, whole).await?);
