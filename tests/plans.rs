@@ -52,7 +52,10 @@ async fn each_operator_runs_where_its_protections_allow() {
         ("SELECT salary FROM staff WHERE upper(site) LIKE 'N%' OR dept = 'law'", "filter"),
         ("SELECT salary FROM staff WHERE lower(email) = 'ann@example.org'", "filter"),
         ("SELECT salary FROM staff JOIN badges ON id = owner", "join"),
-        ("SELECT salary FROM staff WHERE id NOT IN (SELECT owner FROM badges)", "join"),
+        (
+            "SELECT salary FROM staff WHERE NOT EXISTS (SELECT 1 FROM badges WHERE owner = staff.id)",
+            "join",
+        ),
         ("SELECT DISTINCT dept FROM staff", "aggregate"),
         ("SELECT min(age), max(age) FROM staff", "aggregate"),
         ("SELECT lower(email) FROM staff GROUP BY 1 HAVING count(*) > 1", "aggregate filter"),

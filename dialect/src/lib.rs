@@ -66,7 +66,10 @@ pub fn planning_session(config: SessionConfig) -> SessionState {
 
 /// Adds the functions that a plan may name, in place of DataFusion's of the same names.
 pub fn register_functions(registry: &mut dyn FunctionRegistry) -> Result<()> {
-    let scalars = [operators::all(), functions::all(), vec![lowering::CHAIN.function()]].concat();
+    use subqueries::{ONLY_ROW, ROW, WITH_TIES, WITHIN_LIMIT};
+    let of_rules = [&analysis::ASOF, &lowering::CHAIN, &ONLY_ROW, &ROW, &WITH_TIES, &WITHIN_LIMIT];
+    let scalars =
+        [operators::all(), functions::all(), of_rules.map(|it| it.function()).into()].concat();
     scalars.into_iter().try_for_each(|it| registry.register_udf(it).map(drop))?;
     aggregates::all().into_iter().try_for_each(|it| registry.register_udaf(it).map(drop))?;
     aggregates::windows().into_iter().try_for_each(|it| registry.register_udwf(it).map(drop))

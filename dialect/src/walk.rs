@@ -47,6 +47,20 @@ pub(crate) fn is_volatile(plan: &LogicalPlan) -> bool {
     plan_has(plan, Expr::is_volatile_node)
 }
 
+/// Whether it is a call whose result may depend on the order in which rows come.
+pub(crate) fn takes_input_order(part: &Expr) -> bool {
+    match part {
+        Expr::AggregateFunction(call) => {
+            call.params.order_by.is_empty()
+                && !matches!(call.func.name(), "avg" | "count" | "max" | "min" | "sum")
+        }
+        Expr::WindowFunction(call) => {
+            call.params.order_by.is_empty() && call.params.partition_by.is_empty()
+        }
+        _ => false,
+    }
+}
+
 /// How many parts the expression has, counted up to `most`.
 pub(crate) fn size(expression: &Expr, most: usize) -> usize {
     let mut parts = 0;

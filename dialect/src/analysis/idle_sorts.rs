@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use datafusion::logical_expr::{Distinct, LogicalPlan};
 
-use crate::walk::node_has;
+use crate::walk::{node_has, takes_input_order};
 
 pub(super) fn drop(plan: LogicalPlan) -> Result<LogicalPlan> {
     let dropped = plan.transform_down_with_subqueries(|node| match ignores_order(&node) {
@@ -27,19 +27,6 @@ fn ignores_order(node: &LogicalPlan) -> bool {
         | LogicalPlan::Subquery(_)
         | LogicalPlan::Distinct(Distinct::All(_)) => true,
         LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) => !node_has(node, takes_input_order),
-        _ => false,
-    }
-}
-
-pub(crate) fn takes_input_order(part: &Expr) -> bool {
-    match part {
-        Expr::AggregateFunction(call) => {
-            call.params.order_by.is_empty()
-                && !matches!(call.func.name(), "avg" | "count" | "max" | "min" | "sum")
-        }
-        Expr::WindowFunction(call) => {
-            call.params.order_by.is_empty() && call.params.partition_by.is_empty()
-        }
         _ => false,
     }
 }

@@ -24,7 +24,6 @@ use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingF
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
 pub(crate) use asof_joins::ASOF;
-pub(crate) use idle_sorts::takes_input_order;
 
 use crate::{aggregates, interrupt, lowering, subqueries};
 

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, ScalarUDF, binary_expr, cast};
 
+use crate::casts;
 use crate::operation::{AS_WRITTEN, NULLABLE, OR_ELSE, Operation};
-use crate::{analysis, casts, subqueries};
 
 pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {
     let own = [
@@ -30,11 +30,6 @@ pub(crate) fn all() -> Vec<Arc<ScalarUDF>> {
         &AS_WRITTEN,
         &NULLABLE,
         &OR_ELSE,
-        &analysis::ASOF,
-        &subqueries::ONLY_ROW,
-        &subqueries::ROW,
-        &subqueries::WITH_TIES,
-        &subqueries::WITHIN_LIMIT,
     ];
     own.into_iter()
         .chain(arithmetic::ALL.iter().map(|(_, it)| *it))

@@ -18,8 +18,7 @@ use datafusion::logical_expr::{
 
 use super::dependent_join::{DependentJoin, joined, or_else};
 use super::{as_total, column, columns, domain, extend, filter, named, plain_forms, project};
-use crate::analysis::takes_input_order;
-use crate::walk::{has, node_has};
+use crate::walk::{has, node_has, takes_input_order};
 
 /// For one outer row, the subquery's rows are those of `rows` that meet the conditions, or that have
 /// its keys. All else here names columns that `rows` has beside the subquery's own.

@@ -46,6 +46,8 @@ pub struct Generator {
     relations: Vec<(String, Vec<Column>)>,
     /// The columns of each query around the one that is being written.
     outer: Vec<Vec<Column>>,
+    /// How deep its subqueries may nest. Simple queries give more rows, and the host more work.
+    levels: usize,
     aliases: usize,
 }
 
@@ -65,6 +67,7 @@ impl Generator {
             tables: Vec::new(),
             relations: Vec::new(),
             outer: Vec::new(),
+            levels: 0,
             aliases: 0,
         }
     }

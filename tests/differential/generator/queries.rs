@@ -24,7 +24,7 @@ const LIMITS: [&str; 7] = [
 
 impl Generator {
     pub fn query(&mut self) -> Statement {
-        self.aliases = 0;
+        (self.aliases, self.levels) = (0, self.pick(&[0, 0, 1, 2, 2]));
         let (tables, mut with) = (self.relations.len(), String::new());
         if self.chance(0.1) {
             let (query, columns) = self.subquery(0);
@@ -147,7 +147,7 @@ impl Generator {
                 let joiner = self.pick(&["AND", "AND", "AND", "OR"]);
                 let test = match self.correlation(&columns) {
                     Some(test) => test,
-                    None if self.chance(0.3) => self.subquery_test(&columns),
+                    None if self.may_nest() && self.chance(0.3) => self.subquery_test(&columns),
                     None => self.predicate(&columns, 0),
                 };
                 on += &shrinkable(&format!(" {joiner} {test}"), "");

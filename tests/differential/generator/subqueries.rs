@@ -8,12 +8,9 @@ use super::types::{BIGINT, BOOLEAN};
 use super::{Column, Generator};
 use crate::differential::statement::shrinkable;
 
-/// How many subqueries may be around one that has others.
-const MOST_LEVELS: usize = 2;
-
 impl Generator {
     pub(super) fn may_nest(&self) -> bool {
-        self.outer.len() < MOST_LEVELS
+        self.outer.len() < self.levels
     }
 
     /// A condition that relates `columns` to those of a query around theirs.
