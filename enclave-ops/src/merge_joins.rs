@@ -18,7 +18,10 @@ pub(crate) fn add_to(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync
 }
 
 fn merge_join(node: Plan) -> Result<Transformed<Plan>> {
-    let Some(join) = node.downcast_ref::<HashJoinExec>() else {
+    // A merge join ignores a filter that reads no column.
+    let can_merge =
+        |join: &&HashJoinExec| join.filter().is_none_or(|it| !it.column_indices().is_empty());
+    let Some(join) = node.downcast_ref::<HashJoinExec>().filter(can_merge) else {
         return Ok(Transformed::no(node));
     };
     Ok(Transformed::yes(Arc::new(SortMergeJoinExec::try_new(

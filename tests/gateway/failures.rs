@@ -53,6 +53,7 @@ async fn each_limit_has_its_own_refusal() {
         (format!("SELECT 1{}", " + 1".repeat(20)), "20 levels in an expression"),
         (format!("SELECT 1{}", " UNION SELECT 1".repeat(20)), "20 tables and SELECTs"),
         ("SET veilql.memory_limit = '65M'".to_owned(), "at most 64M on this gateway"),
+        ("SET veilql.statement_timeout = 0".to_owned(), "at most 10m on this gateway"),
         ("SELECT ?".to_owned(), "parameters number 1, and the values given for them 0"),
         ("SELECT ?, $1".to_owned(), "write all the parameters as ?"),
         ("SELECT $0".to_owned(), "write a parameter as ? or $1"),

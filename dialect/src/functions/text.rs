@@ -94,7 +94,7 @@ fn split(call: &Call) -> Result<ArrayRef> {
         (call.texts(0)?, call.texts(1)?, ListBuilder::new(StringBuilder::new()));
     lists.extend((0..call.rows).map(|row| {
         let parts: Vec<_> = match (value(row)?, separator(row)) {
-            (value @ "", _) | (value, None) => vec![value],
+            (value, None) => vec![value],
             (value, Some("")) => value.split_inclusive(|_| true).collect(),
             (value, Some(separator)) => value.split(separator).collect(),
         };

@@ -32,6 +32,8 @@ pub(crate) fn zero_constants(plan: LogicalPlan) -> Result<LogicalPlan> {
                 let changed = !operand.exists(varies)? && unsign_zero([&mut operand], schema);
                 Ok(Transformed::new_transformed(operand, changed))
             }),
+        // Those of constants are folded before `rewrite` sees them.
+        Expr::Case(_) | Expr::ScalarFunction(_) => expression(test, schema),
         _ => Ok(Transformed::no(test)),
     })
 }

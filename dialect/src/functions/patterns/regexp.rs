@@ -90,7 +90,16 @@ fn replace(call: &Call) -> Result<ArrayRef> {
     let replaced = search(call, 3, Flavor::Shared, |expression, text, row| {
         let (replacement, mut result, mut copied) = (replacement(row)?, String::new(), 0);
         let most = if expression.is_global { usize::MAX } else { 1 };
-        for found in expression.separate_matches(text).take(most) {
+        // The engines differ on empty matches, and only PostgreSQL takes some replacements.
+        let names = replacement.split(r"\\").flat_map(|part| part.split('\\').skip(1));
+        let is_only_postgres = names.filter_map(|it| it.chars().next()).any(|name| {
+            name == '&' || name.to_digit(10).is_some_and(|it| it as usize > expression.groups())
+        });
+        let all: Box<dyn Iterator<Item = Captures>> = match is_only_postgres {
+            true => Box::new(expression.matches(text, 0)),
+            false => Box::new(expression.separate_matches(text)),
+        };
+        for found in all.take(most) {
             let span = found.get_match()?.range();
             result += &text[copied..span.start];
             expand(replacement, &found, text, &mut result);
