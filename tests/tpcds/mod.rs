@@ -100,8 +100,7 @@ fn every_answer_is_right_on_a_cluster() {
     assert!(count(&contenders[0]["queries"], on_both) >= 60);
     assert!(nodes.tasks_run().iter().all(|&tasks| tasks > 99));
     // A plan that mixes VeilQL's functions with DataFusion's operators may match neither oracle.
-    println!("{}", report["not_on_ballista"]);
-    assert!(count(&report["not_on_ballista"], |_| true) < 40, "{}", report["not_on_ballista"]);
+    assert!(count(&report["not_on_ballista"], |_| true) < 20, "{}", report["not_on_ballista"]);
 }
 
 #[test]

@@ -47,6 +47,33 @@ impl Headings {
         LogicalPlanBuilder::from(plan).project(restored)?.build()
     }
 
+    /// The statement with its outermost aliases numbered, if a `*` beside them may have their names.
+    /// Those that another clause uses are left, since it could mean either.
+    pub fn apart_from_stars(&mut self, statement: &Statement) -> Option<Box<Statement>> {
+        let Statement::Query(query) = statement else { return None };
+        let select = query.body.as_select().filter(|_| query.pipe_operators.is_empty())?;
+        let has_alias = |it: &SelectItem| matches!(it, SelectItem::ExprWithAlias { .. });
+        if stars(select).is_empty() || !select.projection.iter().any(has_alias) {
+            return None;
+        }
+        let mut apart = select.clone();
+        for item in &mut apart.projection {
+            let SelectItem::ExprWithAlias { alias, .. } = item else { continue };
+            let heading = identifier(alias.clone());
+            let names = HashSet::from([heading.clone()]);
+            let is_used = names_any(&query.order_by, &names)
+                || names_any(&select.distinct, &names)
+                || names_any(&select.group_by, &names)
+                || names_any(&select.having, &names)
+                || names_any(&select.qualify, &names);
+            if !is_used && !self.numbered.contains_key(&heading) {
+                *alias = Ident::with_quote('"', self.number(heading));
+            }
+        }
+        let query = Query { body: SetExpr::Select(apart.into()).into(), ..Query::clone(query) };
+        Some(Statement::Query(query.into()).into())
+    }
+
     fn number(&mut self, heading: String) -> String {
         let name = format!("{heading}#{}", self.numbered.len() + 1);
         self.numbered.insert(name.clone(), heading);

@@ -12,6 +12,8 @@ isinf(x) AS abs(CAST(x AS DOUBLE)) = CAST('Infinity' AS DOUBLE)
 
 -- Text
 len(x) AS length(x)
+lcase(x) AS lower(x)
+ucase(x) AS upper(x)
 prefix(x, part) AS starts_with(x, part)
 suffix(x, part) AS ends_with(x, part)
 editdist3(a, b) AS levenshtein(a, b)

@@ -65,20 +65,19 @@ impl VisitorMut for Marking {
     }
 }
 
-/// `respelling` made GLOBAL of ASOF.
+/// `respelling` made GLOBAL of ASOF. With USING it stays so, for `shared_keys` to mark.
 fn asof(join: &mut Join) -> Result<()> {
     use JoinOperator::{Inner, Left, LeftOuter};
-    if !std::mem::take(&mut join.global) {
-        return Ok(());
-    }
-    let (JoinOperator::Join(JoinConstraint::On(on))
-    | Inner(JoinConstraint::On(on))
-    | Left(JoinConstraint::On(on))
-    | LeftOuter(JoinConstraint::On(on))) = &mut join.join_operator
-    else {
-        return not_impl_err!("an ASOF JOIN is inner or LEFT, and takes ON");
+    let constraint = match &mut join.join_operator {
+        _ if !join.global => return Ok(()),
+        JoinOperator::Join(it) | Inner(it) | Left(it) | LeftOuter(it) => Some(it),
+        _ => None,
     };
-    *on = call(ASOF.name, [on.clone()]);
+    match constraint {
+        Some(JoinConstraint::On(on)) => *on = call(ASOF.name, [on.clone()]),
+        Some(JoinConstraint::Using(_)) => {}
+        _ => return not_impl_err!("an ASOF JOIN is inner or LEFT, and takes ON or USING"),
+    }
     Ok(())
 }
 

@@ -57,7 +57,7 @@ pub async fn plan(
     mut statement: Box<Statement>,
     parameters: ParameterTypes,
 ) -> Result<LogicalPlan> {
-    let headings = Headings::give(&mut statement);
+    let mut headings = Headings::give(&mut statement);
     macros::expand(&mut statement)?;
     nesting::check(&statement)?;
     vetting::vet(&mut statement)?;
@@ -75,7 +75,11 @@ pub async fn plan(
     reused_aliases::write_out(&mut statement);
     calls::translate(&mut statement);
 
-    let plan = parameters.plan(state, statement).await?;
+    let other_spelling = headings.apart_from_stars(&statement);
+    let plan = match (parameters.clone().plan(state, statement).await, other_spelling) {
+        (Err(error), Some(other)) => parameters.plan(state, other).await.map_err(|_| error)?,
+        (plan, _) => plan?,
+    };
 
     bare_names.check(&plan)?;
     ctes.check(&plan)?;

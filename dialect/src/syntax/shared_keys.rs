@@ -21,6 +21,8 @@ use datafusion::sql::sqlparser::ast::{
     self, JoinOperator, Select, Statement, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
+use crate::analysis::ASOF;
+
 pub(super) fn shares_keys(join: &ast::Join) -> bool {
     use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
     match &join.join_operator {
@@ -90,12 +92,15 @@ impl RelationPlanner for SharedKeys {
             }
             other => return Ok(RelationPlanning::Original(Box::new(other))),
         };
-        let shares = matches!(&inner, TableFactor::NestedJoin { table_with_joins, .. }
-            if table_with_joins.joins.last().is_some_and(shares_keys));
+        let last = match &inner {
+            TableFactor::NestedJoin { table_with_joins, .. } => table_with_joins.joins.last(),
+            _ => None,
+        };
+        let (shares, is_asof) = (last.is_some_and(shares_keys), last.is_some_and(|it| it.global));
         let mut plan = match context.plan(inner)? {
             other if !shares => other,
             LogicalPlan::Join(join) if join.join_constraint == JoinConstraint::Using => {
-                with_shared_keys(join)?
+                with_shared_keys(join, is_asof)?
             }
             // DataFusion would make even an outer join a cross join.
             _ => return plan_err!("the join has no column in common to compare: write it with ON"),
@@ -108,9 +113,12 @@ impl RelationPlanner for SharedKeys {
     }
 }
 
-fn with_shared_keys(mut join: Join) -> Result<LogicalPlan> {
+fn with_shared_keys(mut join: Join, is_asof: bool) -> Result<LogicalPlan> {
     let keys = join.on.iter().filter_map(|(left, right)| left.try_as_col().zip(right.try_as_col()));
     let keys = Vec::from_iter(keys.map(|(left, right)| (left.clone(), right.clone())));
+    if is_asof {
+        mark_as_asof(&mut join)?;
+    }
     let (columns, mut outputs) = (join.schema.columns(), Vec::new());
     for column in &columns {
         let Some((left, right)) = keys.iter().find(|(left, _)| left.name == column.name) else {
@@ -145,6 +153,16 @@ fn with_shared_keys(mut join: Join) -> Result<LogicalPlan> {
         join.on.extend(group.map(|key| (key.clone(), key)));
     }
     LogicalPlanBuilder::from(LogicalPlan::Join(join)).project(outputs)?.build()
+}
+
+/// The last key of an ASOF JOIN is compared with `>=`.
+fn mark_as_asof(join: &mut Join) -> Result<()> {
+    let (Some((left, right)), None) = (join.on.pop(), &join.filter) else {
+        return plan_err!("write this ASOF JOIN with ON: USING cannot compare its keys");
+    };
+    let equalities = join.on.drain(..).map(|(left, right)| left.eq(right));
+    join.filter = Some(ASOF.call(vec![equalities.fold(left.gt_eq(right), Expr::and)]));
+    Ok(())
 }
 
 /// Its table's name is the key's, in brackets, which sort before letters and digits.
