@@ -98,3 +98,13 @@ async fn the_key_of_hmac_stays_from_the_host_even_for_a_plain_column() {
         assert_eq!(noted.try_iter().any(|it| it), is_sent, "{function}");
     }
 }
+
+#[tokio::test]
+async fn a_sample_of_a_join_is_not_taken_from_its_last_table() {
+    let scratch = Scratch::new();
+    let database = scratch.create_with(10, SETUP).await;
+    for tables in ["t CROSS JOIN t u", "t, t u"] {
+        let outcome = database.sql(&format!("SELECT 1 FROM {tables} USING SAMPLE 1")).await;
+        refused(outcome, ErrorKind::Invalid, "syntax error");
+    }
+}

@@ -67,11 +67,18 @@ async fn the_planners_messages_say_what_is_wrong() {
     for (statement, said) in [
         ("SELECT amount LIKE true FROM t", "INT and BOOLEAN"),
         ("SELECT sqrt(true)", "sqrt"),
+        (
+            "SELECT array_slice(amount, 1, 2) FROM t",
+            "array_slice does not take (INT, BIGINT, BIGINT)",
+        ),
+        ("SELECT 'a' COLLATE c", "not implemented: Collate"),
+        ("SELECT 1 FROM t SEMI JOIN t u ON u.amount = 1", "JOIN operator Semi"),
         ("SELECT 1 + 2, 1 + 2", "\"1 + 2\""),
         ("SELECT * FROM t MATCH_RECOGNIZE (PATTERN (a) DEFINE a AS true)", "MatchRecognize"),
     ] {
         let message = error_text::in_sql_terms(&failure(statement).await.to_string());
-        let is_plain = !["Int32", "Int64", "{", "Candidate"].iter().any(|it| message.contains(it));
+        let is_plain =
+            !["Int32", "Int64", "{", "On(", "Candidate"].iter().any(|it| message.contains(it));
         assert!(is_plain && message.contains(said), "{message}");
     }
 }

@@ -57,8 +57,8 @@ pub fn in_sql_terms(message: &str) -> String {
     let own = message.split_once("coercion failed with: Error during planning: ");
     let own = own.and_then(|(_, rest)| rest.split(". No function matches").next());
     let message = own.unwrap_or(message).split("\n\tCandidate functions").next().unwrap_or(message);
-    let dump = message.find(" { ").filter(|_| message.contains("span: Span("));
-    let (mut result, mut rest) = (String::new(), dump.map_or(message, |at| &message[..at]));
+    let message = misfit_call(message).unwrap_or_else(|| without_dump(message));
+    let (mut result, mut rest) = (String::new(), message.as_str());
     while let Some(start) = rest.find(is_word) {
         let end = rest[start..].find(|it| !is_word(it)).map_or(rest.len(), |it| start + it);
         let (word, inside) = (&rest[start..end], bracketed(&rest[end..]));
@@ -79,6 +79,23 @@ pub fn in_sql_terms(message: &str) -> String {
         rest = &rest[end..];
     }
     result + rest
+}
+
+/// A call that fits no signature, which DataFusion would print as a Rust value.
+fn misfit_call(message: &str) -> Option<String> {
+    let (name, rest) = message.split_once("satisfy a call to '")?.1.split_once('\'')?;
+    let (types, _) = rest.split_once("coercion from ")?.1.split_once(" to the signature ")?;
+    Some(format!("{name} does not take ({types})"))
+}
+
+/// Keeps only the first word of a syntax tree.
+fn without_dump(message: &str) -> String {
+    let message = message.replace("Unsupported ast node in sqltorel: ", "");
+    let Some(at) = message.find(" { ").filter(|_| message.contains("span: Span(")) else {
+        return message;
+    };
+    let start = message[..at].rfind(' ').unwrap_or(0);
+    message[..message[start..at].find('(').map_or(at, |it| start + it)].to_owned()
 }
 
 /// What is inside the brackets that `text` starts with, if they are short enough for a type.

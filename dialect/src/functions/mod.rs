@@ -4,6 +4,7 @@ mod call;
 mod case;
 mod choices;
 mod define;
+mod formatting;
 mod json;
 mod kinds;
 mod lists;
@@ -31,6 +32,7 @@ static ALL: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         define::Function::overloaded().collect(),
         case::all(),
         choices::all(),
+        formatting::all(),
         json::all(),
         lists::all(),
         matching::all(),

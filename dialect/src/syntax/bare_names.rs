@@ -1,7 +1,7 @@
 //! Refuses a name that DataFusion would take from the outer query by mistake.
 //!
 //! It looks there whenever a subquery has not just one column of that name. So
-//! `id IN (SELECT id FROM a JOIN b USING (id))` would compare each `id` with itself.
+//! `id IN (SELECT id FROM a, b)` would compare each `id` with itself.
 
 use std::collections::HashSet;
 use std::convert::Infallible;

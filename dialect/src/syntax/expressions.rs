@@ -32,6 +32,11 @@ fn rewrite(expression: Expr) -> Result<Expr> {
             array: false,
             format: None,
         } => call(casts::TO_NUMERIC.name, [*expr]),
+        Expr::Interval(Interval { value, leading_field: Some(unit), last_field: None, .. })
+            if constant_text(&value).is_none() =>
+        {
+            so_many(*value, unit)?
+        }
         Expr::Interval(interval) => Expr::Interval(in_plain_units(interval)?),
         // DataFusion would put the sign on the interval's first field alone.
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } if matches!(*expr, Expr::Interval(_)) => {
@@ -61,6 +66,24 @@ fn compare_rows(left: Vec<Expr>, op: BinaryOperator, right: Vec<Expr>) -> Result
             Ok(binary(decides, Or, binary(binary(left, Eq, right), And, rest)))
         },
     )
+}
+
+/// `INTERVAL (n) DAY`. As in DuckDB, only seconds and milliseconds keep a fraction.
+fn so_many(count: Expr, unit: DateTimeField) -> Result<Expr> {
+    use DateTimeField::{Millisecond, Milliseconds, Second, Seconds};
+    let cast = |value: Expr, data_type| Expr::Cast {
+        kind: CastKind::Cast,
+        expr: value.into(),
+        data_type,
+        array: false,
+        format: None,
+    };
+    let count = match (cast(count, DataType::DoublePrecision), &unit) {
+        (count, Second | Seconds | Millisecond | Milliseconds) => count,
+        (count, _) => cast(call("trunc", [count]), DataType::BigInt(None)),
+    };
+    let one = rewrite(super::expression(&format!("INTERVAL 1 {unit}"))?)?;
+    Ok(Expr::Nested(binary(count, BinaryOperator::Multiply, one).into()))
 }
 
 /// Reads the constant as a cast does, and writes it as DataFusion will read it back.

@@ -3,6 +3,8 @@
 //! A question is an operator that no statement can spell, between a value and a column's name.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
@@ -10,8 +12,10 @@ use datafusion::common::{Column, DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Value};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Query, Value, VisitMut, VisitorMut};
 
+use super::identifier;
+use super::shared_keys::shared_key;
 use crate::walk::{has, is_volatile, node_has};
 
 /// In a constant's metadata, the column that it stands for.
@@ -32,18 +36,21 @@ pub(super) enum Question {
     Named,
     /// The column, which takes the name if a `*` has it too. After the name come the tables of those.
     BesideStars,
+    /// The key that all columns of the name make, if the joins merge them. See [`shared_key`].
+    SharedKey,
     /// Between a name and an item with that alias: the column if there is one, and otherwise the item.
     Reused,
 }
 
 impl Question {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Input,
         Self::InputForSort,
         Self::QualifiedForSort,
         Self::Replacing,
         Self::Named,
         Self::BesideStars,
+        Self::SharedKey,
     ];
 
     pub fn operator(self) -> BinaryOperator {
@@ -57,6 +64,38 @@ pub(super) fn ask(value: &mut ast::Expr, question: Question, name: String) {
         op: question.operator(),
         right: Box::new(ast::Expr::value(Value::SingleQuotedString(name))),
     };
+}
+
+/// Visits the names that stand without a table, outside any subquery.
+pub(super) fn each_bare_name(
+    syntax: &mut impl VisitMut,
+    visit: impl FnMut(String, &mut ast::Expr),
+) {
+    struct Names<F> {
+        visit: F,
+        subqueries: usize,
+    }
+    impl<F: FnMut(String, &mut ast::Expr)> VisitorMut for Names<F> {
+        type Break = Infallible;
+
+        fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
+            self.subqueries += 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
+            self.subqueries -= 1;
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_expr(&mut self, part: &mut ast::Expr) -> ControlFlow<Infallible> {
+            if let (ast::Expr::Identifier(name), 0) = (&*part, self.subqueries) {
+                (self.visit)(identifier(name.clone()), part);
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    let ControlFlow::Continue(()) = syntax.visit(&mut Names { visit, subqueries: 0 });
 }
 
 #[derive(Debug)]
@@ -88,6 +127,7 @@ impl ExprPlanner for InputColumns {
             }
             (Question::Named, _) => asked.left.alias(name),
             (Question::BesideStars, _) => beside_stars(asked.left, name, schema),
+            (Question::SharedKey, _) => shared_key(name, schema).map_or(asked.left, Expr::from),
             (Question::Input, [input]) => Column::clone(input).into(),
             (Question::InputForSort, [input]) => stand_in(input, schema)?,
             (Question::QualifiedForSort, _)

@@ -14,6 +14,8 @@ isinf(x) AS abs(CAST(x AS DOUBLE)) = CAST('Infinity' AS DOUBLE)
 len(x) AS length(x)
 lcase(x) AS lower(x)
 ucase(x) AS upper(x)
+unicode, ord(x) AS CASE WHEN x = '' THEN -1 ELSE ascii(x) END
+strlen(x) AS octet_length(x)
 prefix(x, part) AS starts_with(x, part)
 suffix(x, part) AS ends_with(x, part)
 editdist3(a, b) AS levenshtein(a, b)
@@ -28,12 +30,15 @@ dayofweek, dayofmonth, dayofyear, era, epoch, julian(x) AS date_part('$name', x)
 dayname(x) AS to_char(CAST(x AS TIMESTAMP), 'FMDay')
 monthname(x) AS to_char(CAST(x AS TIMESTAMP), 'FMMonth')
 last_day(x) AS CAST(date_trunc('month', x) + INTERVAL '1 month' AS DATE) - 1
+days_in_month(x) AS date_part('day', CAST(date_trunc('month', x) + INTERVAL '1 month' AS DATE) - 1)
+ago(span) AS now() - CAST(span AS INTERVAL)
 date_add(x, span) AS x + span
 datediff(unit, a, b) AS date_diff(unit, a, b)
 datesub(unit, a, b) AS date_sub(unit, a, b)
 age(x) AS age(current_date, x)
 make_timestamp(y, m, d, h, i, s) AS make_date(y, m, d) + make_time(h, i, s)
 to_years(n) AS CAST(n AS INT) * INTERVAL '1 year'
+to_quarters(n) AS CAST(n AS INT) * INTERVAL '3 months'
 to_months(n) AS CAST(n AS INT) * INTERVAL '1 month'
 to_weeks(n) AS CAST(n AS INT) * INTERVAL '7 days'
 to_days(n) AS CAST(n AS INT) * INTERVAL '1 day'

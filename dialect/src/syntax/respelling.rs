@@ -47,6 +47,15 @@ impl Words {
         let (replaced, template, parts) = match &*self.word(at).to_ascii_uppercase() {
             "GLOBAL" if joins() => return Err(self.error(at, "GLOBAL JOIN is not supported")),
             "ASOF" if joins() => (at..at + 1, "GLOBAL".to_owned(), vec![]),
+            "SEMI" | "ANTI" if self.is(at + 1, "JOIN") && !follows(&["LEFT", "RIGHT"]) => {
+                (at..at, "LEFT".to_owned(), vec![])
+            }
+            "FILTER" if follows(&[")"]) && self.is(at + 1, "(") && !self.is(at + 2, "WHERE") => {
+                (at + 2..at + 2, "WHERE".to_owned(), vec![])
+            }
+            "*" if self.is(at + 1, "*") && self.0[at].span.end == self.0[at + 1].span.start => {
+                (at..at + 2, "^".to_owned(), vec![])
+            }
             "*" if follows(&["SET"]) => (at..at + 1, format!("\"{ALL_COLUMNS}\" = NULL"), vec![]),
             "*" if follows(&["INSERT"]) => {
                 (at..at + 1, format!("(\"{ALL_COLUMNS}\") VALUES (NULL)"), vec![])
@@ -58,6 +67,7 @@ impl Words {
             "NOT" if follows(&["AS"]) && self.is(at + 1, "(") => {
                 (at..at + 1, String::new(), vec![])
             }
+            "USING" if self.samples_one_table(at) => (at..at + 2, "TABLESAMPLE".to_owned(), vec![]),
             "RESERVOIR" if follows(&["TABLESAMPLE"]) => (at..at + 1, String::new(), vec![]),
             "%" if self.is_sample_size(at) => (at..at + 1, "PERCENT".to_owned(), vec![]),
             "ROWS" | "RANGE" | "GROUPS" => {
@@ -117,11 +127,24 @@ impl Words {
 
     /// Whether a `%` ends the size of a TABLESAMPLE.
     fn is_sample_size(&self, at: usize) -> bool {
-        let is_number =
-            |at: usize| matches!(self.0.get(at).map(|it| &it.token), Some(Token::Number(..)));
-        (at.saturating_sub(4)..at).any(|it| self.is(it, "TABLESAMPLE"))
-            && is_number(at - 1)
-            && !is_number(at + 1)
+        let has_keyword = (at.saturating_sub(4)..at).any(|it| self.is(it, "TABLESAMPLE"))
+            || at > 2 && self.samples_one_table(at - 3);
+        has_keyword && self.is_number(at - 1) && !self.is_number(at + 1)
+    }
+
+    /// Whether `USING SAMPLE 10` follows FROM, a table and at most its alias. After more it would
+    /// sample their join.
+    fn samples_one_table(&self, at: usize) -> bool {
+        let is_name = |at: usize| matches!(self.0[at].token, Token::Word(_));
+        let before = || (0..at).rev().take(4).take_while(|&it| is_name(it) && !self.is(it, "JOIN"));
+        self.is(at, "USING")
+            && self.is(at + 1, "SAMPLE")
+            && self.is_number(at + 2)
+            && before().any(|it| self.is(it, "FROM"))
+    }
+
+    fn is_number(&self, at: usize) -> bool {
+        matches!(self.0.get(at).map(|it| &it.token), Some(Token::Number(..)))
     }
 
     /// Whether PIVOT or UNPIVOT has its table after it, and not before.

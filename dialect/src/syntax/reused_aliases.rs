@@ -5,11 +5,9 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{
-    Expr, Query, Select, SelectItem, Statement, VisitMut, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{Expr, Select, SelectItem, Statement, VisitMut, VisitorMut};
 
-use super::input_columns::Question;
+use super::input_columns::{Question, each_bare_name};
 use super::{identifier, size};
 
 /// Each use copies the item, so a chain of them could grow without bound. A larger one has no alias.
@@ -25,46 +23,25 @@ impl VisitorMut for Selects {
     type Break = Infallible;
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
-        let mut uses = Uses::default();
+        let mut items = HashMap::new();
         for item in &mut select.projection {
             if let SelectItem::ExprWithAlias { expr, alias } = item {
-                expr.visit(&mut uses)?;
+                use_items(expr, &items);
                 if size(expr) <= MOST_PARTS {
-                    uses.items.entry(identifier(alias.clone())).or_insert_with(|| expr.clone());
+                    items.entry(identifier(alias.clone())).or_insert_with(|| expr.clone());
                 }
             }
         }
-        select.selection.visit(&mut uses)
+        use_items(&mut select.selection, &items);
+        ControlFlow::Continue(())
     }
 }
 
-#[derive(Default)]
-struct Uses {
-    items: HashMap<String, Expr>,
-    /// How many subqueries are around what is being visited.
-    depth: usize,
-}
-
-impl VisitorMut for Uses {
-    type Break = Infallible;
-
-    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Infallible> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, part: &mut Expr) -> ControlFlow<Infallible> {
-        if let (Expr::Identifier(name), 0) = (&*part, self.depth)
-            && let Some(item) = self.items.get(&identifier(name.clone()))
-        {
+fn use_items(syntax: &mut impl VisitMut, items: &HashMap<String, Expr>) {
+    each_bare_name(syntax, |name, part| {
+        if let Some(item) = items.get(&name) {
             let (left, right) = (part.clone().into(), item.clone().into());
             *part = Expr::BinaryOp { left, op: Question::Reused.operator(), right };
         }
-        ControlFlow::Continue(())
-    }
+    });
 }

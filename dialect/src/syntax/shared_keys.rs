@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{Column, Result, TableReference, plan_err};
+use datafusion::common::{Column, DFSchema, Result, TableReference, plan_err};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
@@ -17,21 +17,71 @@ use datafusion::logical_expr::utils::expand_wildcard;
 use datafusion::logical_expr::{
     Expr, Join, JoinConstraint, JoinType, LogicalPlan, LogicalPlanBuilder,
 };
+use datafusion::sql::sqlparser::ast::JoinConstraint::{Natural, Using};
 use datafusion::sql::sqlparser::ast::{
     self, JoinOperator, Select, Statement, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
+use super::input_columns::{Question, ask, each_bare_name};
+use super::parse_name;
 use crate::analysis::ASOF;
 
 pub(super) fn shares_keys(join: &ast::Join) -> bool {
+    matches!(constraint(join), Some(Natural | Using(_)))
+}
+
+/// Of a join that keeps both sides' columns.
+fn constraint(join: &ast::Join) -> Option<&ast::JoinConstraint> {
     use JoinOperator::{FullOuter, Inner, Join, Left, LeftOuter, Right, RightOuter};
     match &join.join_operator {
         Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on)
-        | FullOuter(on) => {
-            matches!(on, ast::JoinConstraint::Natural | ast::JoinConstraint::Using(_))
-        }
-        _ => false,
+        | FullOuter(on) => Some(on),
+        _ => None,
     }
+}
+
+/// In WHERE, DataFusion finds a key's bare name ambiguous. In a subquery it looks in the outer query.
+fn ask_for_keys(select: &mut Select) {
+    let joins = Vec::from_iter(select.from.iter().flat_map(constraints));
+    let are_natural = select.from.len() == 1 && joins.iter().all(|it| *it == Some(&Natural));
+    let mut listed = Vec::new();
+    for join in &joins {
+        if let Some(Using(keys)) = join {
+            listed.extend(keys.iter().map(|key| parse_name(&key.to_string())));
+        }
+    }
+    let merges_all = are_natural && !joins.is_empty();
+    let mut mark = |name: String, part: &mut ast::Expr| match listed
+        .iter()
+        .filter(|it| **it == name)
+        .count()
+    {
+        _ if merges_all => ask(part, Question::SharedKey, format!("all {name}")),
+        0 => {}
+        merges => ask(part, Question::SharedKey, format!("{merges} {name}")),
+    };
+    each_bare_name(&mut select.projection, &mut mark);
+    each_bare_name(&mut select.selection, &mut mark);
+}
+
+fn constraints(joined: &TableWithJoins) -> Vec<Option<&ast::JoinConstraint>> {
+    let mut found = Vec::from_iter(joined.joins.iter().map(constraint));
+    for table in joined.joins.iter().map(|join| &join.relation).chain([&joined.relation]) {
+        if let TableFactor::NestedJoin { table_with_joins, alias: None } = table {
+            found.extend(constraints(table_with_joins));
+        }
+    }
+    found
+}
+
+/// `question` says how many joins merge two columns of a name, and then that name. `None` unless
+/// they leave just one.
+pub(super) fn shared_key(question: &str, schema: &DFSchema) -> Option<Column> {
+    let (merges, name) = question.split_once(' ')?;
+    let columns = schema.columns_with_unqualified_name(name);
+    let of_tables = columns.iter().filter(|it| !is_added(it)).count();
+    let is_one = merges.parse::<usize>().map_or(true, |merges| of_tables == merges + 1);
+    columns.into_iter().next().filter(|_| is_one)
 }
 
 /// DataFusion offers a planner its tables but not its joins. Two pairs of brackets make each join a
@@ -46,6 +96,7 @@ impl VisitorMut for Bracketing {
     type Break = Infallible;
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+        ask_for_keys(select);
         select.from = std::mem::take(&mut select.from).into_iter().map(each_bracketed).collect();
         ControlFlow::Continue(())
     }

@@ -8,11 +8,11 @@ use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result, not_impl_datafusion_err, plan_datafusion_err};
 use datafusion::sql::sqlparser::ast::{
-    CastKind, Cte, DataType, DuplicateTreatment, ExactNumberInfo, Expr, Function, FunctionArg,
-    FunctionArgExpr, FunctionArgumentClause, FunctionArguments, GroupByExpr, Join, JoinConstraint,
-    JoinOperator, PipeOperator, Query, Select, SelectItem, SetExpr, Statement, TableAlias,
-    TableFactor, TableFunctionArgs, TableWithJoins, UnaryOperator, Value, VisitMut, VisitorMut,
-    WildcardAdditionalOptions,
+    BinaryOperator, CastKind, Cte, DataType, DuplicateTreatment, ExactNumberInfo, Expr, Function,
+    FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, GroupByExpr, Join,
+    JoinConstraint, JoinOperator, PipeOperator, Query, Select, SelectItem, SetExpr, Statement,
+    TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, UnaryOperator, Value, VisitMut,
+    VisitorMut, WildcardAdditionalOptions,
 };
 
 use super::function_kinds::is_scalar;
@@ -190,6 +190,8 @@ impl VisitorMut for Vetting {
         }
         match expression {
             Expr::Function(call) => vet_call(call, self.outer_joins.last() == Some(&true)),
+            Expr::JsonAccess { .. } => refuse([(true, "a colon after a value")]),
+            Expr::BinaryOp { op: BinaryOperator::AtAt, .. } => refuse([(true, "@@")]),
             Expr::Trim { expr: _, trim_where: _, trim_what: _, trim_characters: Some(lists) } => {
                 refuse([(lists.len() > 1, "TRIM with several lists of characters")])
             }
