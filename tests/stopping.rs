@@ -57,10 +57,17 @@ async fn an_enormous_value_is_an_error() {
         "array_repeat(v, 2000000000)",
         "array_resize([v], 2000000000)",
         "replace(repeat('x', 1000) || v, 'x', repeat('y', 100000))",
+        "range(10000000000)",
+        "generate_series(v * 1000, 1, -1)",
+        "array_to_string(range(100), repeat('x', 10000) || v)",
+        "concat_ws(repeat('x', 50000), v, v, v, v, v, v, v, v)",
+        "string_split(repeat('x', 10000) || v, 'x')",
     ] {
         let outcome = database.sql(&format!("SELECT {value} FROM big")).await;
         refused(outcome, ErrorKind::Invalid, "over 1 GiB");
     }
+    let copied = "SELECT s || v FROM big, (SELECT repeat('x', 1000000) AS s)";
+    refused(database.sql(copied).await, ErrorKind::Invalid, "over 1 GiB");
 }
 
 #[tokio::test]

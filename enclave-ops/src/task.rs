@@ -12,7 +12,7 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::execute_stream;
 use futures::{FutureExt, TryStreamExt};
 use veilql_cryptoboxes::stream::{Purpose, Sender};
-use veilql_exec::{fault_of, raise};
+use veilql_exec::{error_text, fault_of, raise};
 use veilql_protocol::encoding::{to_cbor, to_ipc};
 use veilql_protocol::stage::{Account, HostPort, Request, Summary};
 use veilql_protocol::{Fault, lock};
@@ -46,7 +46,8 @@ pub(crate) async fn caught<T>(work: impl Future<Output = Result<T>>) -> Result<T
         Err(panic) => {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref().copied()).unwrap_or_default();
-            Err(Fault::internal(format!("the trusted stage panicked: {text}")))
+            let bug = || Fault::internal(format!("the trusted stage panicked: {text}"));
+            Err(error_text::of_oversized_batch(text).unwrap_or_else(bug))
         }
     }
 }

@@ -5,7 +5,7 @@
 use arrow::datatypes::DataType;
 use datafusion::error::DataFusionError;
 use veilql_dialect::types;
-use veilql_protocol::FaultKind;
+use veilql_protocol::{Fault, FaultKind};
 
 /// In a statement's text.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,6 +113,12 @@ pub fn culprit(message: &str) -> Option<&str> {
     let message = message.strip_prefix("This feature is not implemented: ").unwrap_or(message);
     let message = message.strip_prefix("Function '").unwrap_or(message);
     message.split([' ', '\'', ',']).next()
+}
+
+/// Arrow says so, in an error or in a panic, when a column of one batch would pass 2 GiB.
+pub fn of_oversized_batch(message: &str) -> Option<Fault> {
+    let text = "the values of one column would take over 1 GiB for one batch of rows";
+    message.to_lowercase().contains("offset overflow").then(|| Fault::new(FaultKind::Query, text))
 }
 
 /// Ballista gives a task's error only as text, which is its `Debug` form. The kind only decides whether

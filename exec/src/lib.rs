@@ -57,6 +57,9 @@ pub fn fault_of(error: &DataFusionError) -> Fault {
     if let Some(fault) = Fault::find(error) {
         return fault.clone();
     }
+    if let Some(fault) = error_text::of_oversized_batch(&error.find_root().message()) {
+        return fault;
+    }
     match error.find_root() {
         root @ DataFusionError::ResourcesExhausted(_) => {
             Fault::new(FaultKind::Memory, root.message())

@@ -141,13 +141,17 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// As `check_size`, given the bytes of each row's result.
+    pub fn check_rows(&self, bytes: impl Fn(usize) -> Option<usize>) -> Result<()> {
+        self.check_size((0..self.rows).filter_map(bytes).fold(0, usize::saturating_add))
+    }
+
     /// As `check_size`, where a row's result is `count` times its `unit` of bytes.
     pub fn check_copies(&self, count: usize, unit: impl Fn(usize) -> Option<usize>) -> Result<()> {
         let counts = arrow::compute::cast(&self.array(count)?, &DataType::Int64)?;
-        let counts = counts.as_primitive::<Int64Type>().iter().enumerate();
-        let sizes = counts
-            .filter_map(|(row, count)| Some(unit(row)?.saturating_mul(count?.try_into().ok()?)));
-        self.check_size(sizes.fold(0, usize::saturating_add))
+        let counts = counts.as_primitive::<Int64Type>();
+        let count = reader(counts, |row| counts.value(row));
+        self.check_rows(|row| Some(unit(row)?.saturating_mul(count(row)?.try_into().ok()?)))
     }
 
     /// What DataFusion's function gives.

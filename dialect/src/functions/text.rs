@@ -17,7 +17,11 @@ pub(super) fn all() -> Vec<Function> {
     let narrow = |given: &DataType| (*given == DataType::Int32).then_some(DataType::Int32);
     vec![
         Function::named("concat").takes_if(|types| one_text_type(types, 1)),
-        Function::named("concat_ws").takes_if(|types| one_text_type(types, 2)),
+        Function::named("concat_ws").takes_if(|types| one_text_type(types, 2)).runs(|call| {
+            let separator = call.texts(0)?;
+            call.check_rows(|row| Some(separator(row)?.len() * (call.count() - 2)))?;
+            call.stock()
+        }),
         Function::named("character_length")
             .takes(&[text])
             .takes(&[bytes])
@@ -78,12 +82,11 @@ fn length(call: &Call) -> Result<ArrayRef> {
 
 fn replace(call: &Call) -> Result<ArrayRef> {
     if let (Ok(value), Ok(old), Ok(new)) = (call.texts(0), call.texts(1), call.texts(2)) {
-        let added = (0..call.rows).filter_map(|row| {
+        call.check_rows(|row| {
             let (value, old, new) = (value(row)?, old(row)?, new(row)?);
             (new.len() > old.len() && !old.is_empty())
                 .then(|| value.matches(old).count().saturating_mul(new.len()))
-        });
-        call.check_size(added.fold(0, usize::saturating_add))?;
+        })?;
     }
     call.stock()
 }
@@ -92,6 +95,7 @@ fn replace(call: &Call) -> Result<ArrayRef> {
 fn split(call: &Call) -> Result<ArrayRef> {
     let (value, separator, mut lists) =
         (call.texts(0)?, call.texts(1)?, ListBuilder::new(StringBuilder::new()));
+    call.check_rows(|row| Some(size_of::<&str>() * value(row)?.matches(separator(row)?).count()))?;
     lists.extend((0..call.rows).map(|row| {
         let parts: Vec<_> = match (value(row)?, separator(row)) {
             (value, None) => vec![value],

@@ -28,7 +28,7 @@ pub(super) fn all() -> Vec<Function> {
         Function::named("array_distance").runs(of_vectors),
         Function::named("cosine_distance").runs(of_vectors),
         Function::named("inner_product").runs(of_vectors),
-        Function::named("array_to_string").takes_optional(&[texts, text], &[text]),
+        Function::named("array_to_string").takes_optional(&[texts, text], &[text]).runs(joined),
     ]
 }
 
@@ -46,6 +46,14 @@ fn texts(given: &DataType) -> Option<DataType> {
     let item = item(given)?;
     let spelled = text(item).or_else(|| texts(item)).unwrap_or(DataType::Utf8);
     Some(DataType::new_list(spelled, true))
+}
+
+fn joined(call: &Call) -> Result<ArrayRef> {
+    let ((_, list), separator, null) = (call.lists(0)?, call.texts(1)?, call.texts_or(2, "")?);
+    call.check_rows(|row| {
+        Some(list(row)?.len() * (separator(row)?.len() + null(row).map_or(0, str::len)))
+    })?;
+    call.stock()
 }
 
 /// An empty list has none, as in PostgreSQL.

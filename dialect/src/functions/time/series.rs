@@ -88,10 +88,25 @@ pub(super) fn lists() -> [Function; 2] {
                 Ok(DataType::new_list(item, true))
             })
             .runs(move |call| match call.type_of(0) {
-                DataType::Int64 => call.stock(),
+                DataType::Int64 => integers(call),
                 _ => list(call, has_end),
             })
     })
+}
+
+fn integers(call: &Call) -> Result<ArrayRef> {
+    let (first, step) = (call.integers_or(0, 0)?, call.integers_or(2, 1)?);
+    // A lone argument is the end.
+    let (start, end) = match call.count() {
+        1 => (call.integers_or(1, 0)?, first),
+        _ => (first, call.integers_or(1, 0)?),
+    };
+    call.check_rows(|row| {
+        let span = i128::from(end(row)?) - i128::from(start(row)?);
+        let items = span.checked_div(step(row)?.into())?.max(0);
+        Some(usize::try_from(items * 8).unwrap_or(usize::MAX))
+    })?;
+    call.stock()
 }
 
 fn list(call: &Call, has_end: bool) -> Result<ArrayRef> {
