@@ -1,12 +1,13 @@
-//! Computes a window's nested PARTITION BY keys in columns of their own.
+//! Computes a window's PARTITION BY keys in columns of their own.
 //!
-//! The operator must see that its input is sorted by them, and DataFusion cannot for `abs(f(x))`.
+//! The operator must see that its input is sorted by them. DataFusion cannot for `abs(f(x))`, or for
+//! `x % 2` where it knows that `x` equals another column.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use crate::walk::{has, with_columns};
+use crate::walk::with_columns;
 
 pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut names = (1..).map(|number| format!("#partition{number}"));
@@ -17,19 +18,14 @@ pub(super) fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
                 Expr::WindowFunction(call) => call.params.partition_by,
                 _ => Vec::new(),
             });
-        let nested: Vec<_> = keys.filter(is_nested).collect();
-        match nested.is_empty() {
+        let computed: Vec<_> =
+            keys.filter(|key| !matches!(key, Expr::Column(_) | Expr::Literal(..))).collect();
+        match computed.is_empty() {
             true => Ok(Transformed::no(node)),
             false => {
-                with_columns(node, |part| nested.contains(part), &mut names).map(Transformed::yes)
+                with_columns(node, |part| computed.contains(part), &mut names).map(Transformed::yes)
             }
         }
     });
     rewritten.data()
-}
-
-fn is_nested(key: &Expr) -> bool {
-    has(key, |part| {
-        !std::ptr::eq(part, key) && !matches!(part, Expr::Column(_) | Expr::Literal(..))
-    })
 }
