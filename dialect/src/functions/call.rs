@@ -46,6 +46,10 @@ impl<'a> Call<'a> {
         self.arrays.len()
     }
 
+    pub fn is_constant(&self, index: usize) -> bool {
+        matches!(self.original.args[index], ColumnarValue::Scalar(_))
+    }
+
     pub fn type_of(&self, index: usize) -> &DataType {
         self.arrays[index].data_type()
     }

@@ -15,14 +15,16 @@ use super::forget::ForgetExec;
 use super::{Plan, partitions};
 
 pub(super) fn add(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+    let mut config = config.clone();
+    // A union that interleaves its inputs' partitions fails if a later rule changes one of them.
+    config.optimizer.prefer_existing_union = true;
     let mut serial = config.clone();
     serial.optimizer.enable_round_robin_repartition = false;
     let keyed =
         PlanWithKeyRequirements::new_default(plan).transform_down(adjust_input_keys_ordering)?;
     let exchanged = DistributionContext::new_default(keyed.data.plan).transform_up(|node| {
         let is_ordered = matches!(node.plan.children().as_slice(), [input] if follows_sort(input));
-        let config = if is_ordered { &serial } else { config };
-        ensure_distribution(node, config)
+        ensure_distribution(node, if is_ordered { &serial } else { &config })
     })?;
     Ok(exchanged.data.plan)
 }

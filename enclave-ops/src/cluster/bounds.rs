@@ -5,7 +5,7 @@
 //! statistic or constant counts, but for a limit of more than [`FEW_ROWS`].
 
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
+use datafusion::physical_plan::union::UnionExec;
 use veilql_dialect::Plan;
 use veilql_exec::scan::{label_of, splits_of};
 use veilql_protocol::lock;
@@ -117,11 +117,9 @@ impl Guesses<'_> {
             // A side that every partition of a join is given counts once, not once for each.
             Rows { total, .. } => Rows { total, largest: total / parts },
         });
-        let combine = |a: Rows, b: Rows| match (node.is::<UnionExec>(), node.is::<InterleaveExec>())
-        {
-            (true, _) => Rows { total: a.total + b.total, largest: a.largest.max(b.largest) },
-            (_, true) => Rows { total: a.total + b.total, largest: a.largest + b.largest },
-            _ => Rows { total: a.total.max(b.total), largest: a.largest.max(b.largest) },
+        let combine = |a: Rows, b: Rows| Rows {
+            total: if node.is::<UnionExec>() { a.total + b.total } else { a.total.max(b.total) },
+            largest: a.largest.max(b.largest),
         };
         let rows = inputs.reduce(combine).unwrap_or_else(|| self.rows_of_leaf(node));
         let groups = node.downcast_ref::<AggregateExec>().and_then(|it| match it.mode() {

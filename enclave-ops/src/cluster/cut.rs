@@ -27,7 +27,7 @@ use crate::host_input::HostInputExec;
 
 /// Each partition of these comes from that partition of their inputs alone. Any operator that is
 /// not known here runs in one task, with all that is below it.
-const PARTITIONWISE: [&str; 21] = [
+const PARTITIONWISE: [&str; 20] = [
     "AggregateExec",
     "BoundedWindowAggExec",
     "CoalesceBatchesExec",
@@ -39,7 +39,6 @@ const PARTITIONWISE: [&str; 21] = [
     "GlobalLimitExec",
     "HashJoinExec",
     "HostInputExec",
-    "InterleaveExec",
     "LocalLimitExec",
     "PacedExec",
     "PartialSortExec",

@@ -70,12 +70,16 @@ fn search<'a, T>(
     let (text, pattern, flags) = (call.texts(0)?, call.texts(1)?, call.texts_or(flags_at, "")?);
     let mut compiled = Compiled::new();
     call.collect(|row| {
-        let (text, pattern, flags) = (text(row)?, pattern(row)?, flags(row)?);
+        let (text, pattern, flags) = (text(row), pattern(row)?, flags(row)?);
+        // DuckDB refuses a bad constant whatever the text is.
+        if text.is_none() && !call.is_constant(1) {
+            return None;
+        }
         match compiled.get((pattern, flags), || Expression::new(pattern, flags, flavor)) {
             Ok(it) if it.is_global && call.name != "regexp_replace" => {
                 Some(exec_err!("{} does not take the flag 'g'", call.name))
             }
-            Ok(it) => value(it, text, row),
+            Ok(it) => value(it, text?, row),
             Err(error) => Some(Err(error)),
         }
     })
