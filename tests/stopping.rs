@@ -68,6 +68,8 @@ async fn an_enormous_value_is_an_error() {
     }
     let copied = "SELECT s || v FROM big, (SELECT repeat('x', 1000000) AS s)";
     refused(database.sql(copied).await, ErrorKind::Invalid, "over 1 GiB");
+    let quoted = "SELECT CAST('offset overflow' || v AS INT) FROM big";
+    refused(database.sql(quoted).await, ErrorKind::Invalid, "cannot cast");
 }
 
 #[tokio::test]

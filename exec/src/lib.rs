@@ -57,7 +57,11 @@ pub fn fault_of(error: &DataFusionError) -> Fault {
     if let Some(fault) = Fault::find(error) {
         return fault.clone();
     }
-    if let Some(fault) = error_text::of_oversized_batch(&error.find_root().message()) {
+    // Other errors may quote a user's value, which can say anything.
+    if let DataFusionError::ArrowError(cause, _) = error.find_root()
+        && let arrow::error::ArrowError::OffsetOverflowError(_) = **cause
+        && let Some(fault) = error_text::of_oversized_batch(&cause.to_string())
+    {
         return fault;
     }
     match error.find_root() {
