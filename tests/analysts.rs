@@ -2,7 +2,7 @@
 
 use veilql::{ErrorKind, Integrity, Placement};
 
-use crate::support::{MARK, Message, Scratch, cells, leak, refused, rows};
+use crate::support::{MARK, Message, Scratch, TRUST_HOST, cells, leak, refused, rows};
 
 const SETUP: &str = "CREATE TABLE t (k INT ENCRYPTED WITH DET, s TEXT PLAIN, n INT);
     INSERT INTO t VALUES (1, 'a', 10), (2, 'b', 20)";
@@ -64,6 +64,7 @@ async fn a_merges_star_goes_by_position_unless_the_names_say_otherwise() {
 async fn a_pivot_is_verified_only_if_its_values_are() {
     let scratch = Scratch::new();
     let database = scratch.create_with(10, SETUP).await;
+    rows(&database, TRUST_HOST).await;
     let pivot = "PIVOT (SELECT k, n FROM t) ON k USING sum(n)";
     let output = database.sql(pivot).await.unwrap();
     assert_eq!(
@@ -79,7 +80,7 @@ async fn a_pivot_is_verified_only_if_its_values_are() {
 async fn the_key_of_hmac_stays_from_the_host_even_for_a_plain_column() {
     let scratch = Scratch::new();
     let (database, host) = scratch.create_watched(Placement::Client).await;
-    rows(&database, SETUP).await;
+    rows(&database, &format!("{SETUP}; {TRUST_HOST}")).await;
     for (function, is_sent) in
         [("concat(s, 'KEY')", true), ("encode(hmac(s, 'KEY', 'sha256'), 'hex')", false)]
     {

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, Scratch, repository};
+use crate::support::{ALWAYS_SELECT, Ran, Scratch, repository};
 
 #[test]
 fn the_demo_needs_no_input_and_leaves_nothing() {
@@ -23,10 +23,9 @@ fn the_demo_needs_no_input_and_leaves_nothing() {
         for expected in [
             ".sealed",
             trusted,
-            "Filter: OPE(staff.age)",
+            "Select, where it pays: OPE(staff.age)",
             "| Legal",
-            "host-computed",
-            "receipt: verified",
+            "receipt: verified (filter: counted and rechecked)",
             "refused, with no rows",
         ] {
             assert!(demo.out.contains(expected), "{expected}: {demo:?}");
@@ -84,7 +83,7 @@ fn a_script_stops_at_its_first_error_with_a_receipt_for_each_statement_before() 
     let expected = [
         json!(["verified", "client", 1, []]),
         json!(["verified", "client", 2, []]),
-        json!(["host-computed", "client", 2, ["t.k", "t.v"]]),
+        json!(["verified", "client", 2, ["t.k", "t.v"]]),
     ];
     assert_eq!(receipts.iter().map(fields).collect::<Vec<_>>(), expected);
     assert!(receipts[2]["bytes_to_client"].as_u64().unwrap() > 0);
@@ -140,8 +139,8 @@ fn the_readmes_session_runs_as_it_is_shown() {
     let (assurance, _bytes) = receipt.rsplit_once("; ").unwrap();
     assert!(ran.err.contains(assurance) && assurance.contains("verified"), "{ran:?}");
 
-    let ran = scratch.shell(block("in place of `verified`.\n\n```sh\n")).succeeded();
-    for expected in ["| shown.age ", "host filter", "host-computed"] {
+    let ran = scratch.shell(block("is still `verified`.\n\n```sh\n")).succeeded();
+    for expected in ["| shown.age ", "host filter", "verified"] {
         assert!(ran.out.contains(expected), "{expected}: {ran:?}");
     }
     for column in ["DET gives column dept away", "OPE gives column age away"] {
@@ -203,9 +202,11 @@ fn parameters_are_values_and_never_sql() {
         ("age > $low AND age < $high AND age > $low", &["high=100", "low=9.5"], "30\n"),
         ("age > ? AND day = ?", &["-1", "2024-02-29"], "9\n"),
     ] {
-        let ran = run(&format!("SELECT age FROM t WHERE {test} -- $comment"), values).succeeded();
+        let ran =
+            run(&format!("{ALWAYS_SELECT}; SELECT age FROM t WHERE {test} -- $comment"), values)
+                .succeeded();
         assert_eq!(ran.out, format!("age\n{ages}"), "{test}");
-        assert!(fs::read_to_string(scratch.path("r")).unwrap().contains("host-computed"), "{test}");
+        assert!(fs::read_to_string(scratch.path("r")).unwrap().contains("rechecked"), "{test}");
     }
     run("SELECT $absent", &["1"]).failed(1, "give --param absent=VALUE");
     run("SELECT $1, ?", &["1", "2"]).failed(1, "all the parameters as ?");

@@ -23,6 +23,7 @@ mod memory;
 mod plans;
 mod search;
 mod secrecy;
+mod selection;
 mod server;
 mod shell;
 mod sql_suite;

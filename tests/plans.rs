@@ -1,8 +1,8 @@
-//! Where operators run.
+//! Where operators run if the host is trusted.
 
 use veilql::{Database, Integrity, Placement};
 
-use crate::support::{Scratch, cells, rows};
+use crate::support::{Scratch, TRUST_HOST, cells, rows};
 
 const SCHEMA: &str = "
     CREATE TABLE staff (id BIGINT ENCRYPTED WITH DET(person), dept TEXT ENCRYPTED WITH DET,
@@ -13,7 +13,7 @@ const SCHEMA: &str = "
 
 async fn database(scratch: &Scratch, placement: Placement) -> Database {
     let database = scratch.create(placement).await;
-    rows(&database, SCHEMA).await;
+    rows(&database, &format!("{SCHEMA}; {TRUST_HOST}")).await;
     database
 }
 
@@ -176,6 +176,7 @@ async fn keys_are_coded_unless_their_tokens_are_needed() {
 async fn a_join_builds_on_the_small_side_that_takes_less_reading() {
     let scratch = Scratch::new();
     let database = scratch.create(Placement::Client).await;
+    rows(&database, TRUST_HOST).await;
     for (table, count) in [("few", 100), ("many", 140_000), ("more", 150_000)] {
         let script = format!(
             "CREATE TABLE {table} (k INT ENCRYPTED WITH DET(k), v INT ENCRYPTED WITH DET);
@@ -197,6 +198,7 @@ async fn a_join_builds_on_the_small_side_that_takes_less_reading() {
 async fn the_host_skips_just_the_splits_that_cannot_match() {
     let scratch = Scratch::new();
     let database = scratch.create(Placement::Client).await;
+    rows(&database, TRUST_HOST).await;
     let script = "
         CREATE TABLE days (day INT ENCRYPTED WITH DET(d));
         INSERT INTO days VALUES (1);
@@ -235,7 +237,7 @@ async fn the_host_skips_just_the_splits_that_cannot_match() {
 async fn bytes_to_client_count_the_tokens_that_it_reads_from_a_folder() {
     let scratch = Scratch::new();
     let table = "CREATE TABLE t (k BIGINT ENCRYPTED WITH DET) AS SELECT * FROM range(20000)";
-    let database = scratch.create_with(20_000, table).await;
+    let database = scratch.create_with(20_000, &format!("{table}; {TRUST_HOST}")).await;
     let receipt = database.sql("SELECT count(*) FROM t WHERE k = 7").await.unwrap().receipt;
     let tokens = scratch.objects_of_kind("tokens")[0].metadata().unwrap().len();
     assert!((tokens * 9 / 10..=tokens).contains(&receipt.bytes_to_client), "{receipt}: {tokens}");

@@ -6,7 +6,8 @@ use arrow::array::RecordBatch;
 use veilql::{Database, Integrity, Placement, Rotation};
 
 use crate::support::{
-    FileTap, MARK, Nodes, PLACEMENTS, Scratch, Server, Wiretap, cells, contains, leak, rows,
+    ALWAYS_SELECT, FileTap, MARK, Nodes, PLACEMENTS, Scratch, Server, TRUST_HOST, Wiretap, cells,
+    contains, leak, rows,
 };
 
 /// Uncompressed, so that a value stored in the clear would show.
@@ -53,13 +54,20 @@ const QUERIES: [&str; 26] = [
 
 const WRITES: &str = "
     SET veilql.allow_weakening = true;
-    UPDATE zq9x_table SET zq9x_det = 'zq9x new' WHERE zq9x_plain <> 'zq9x' AND zq9x_ope = 7312905518224617;
+    UPDATE zq9x_table SET zq9x_det = 'zq9x new' WHERE upper(zq9x_plain) <> 'zq9x' AND zq9x_ope = 7312905518224617;
     CREATE VIEW zq9x_view AS SELECT zq9x_det AS zq9x_k FROM zq9x_table WHERE zq9x_sealed > 'zq9x';
     MERGE INTO zq9x_table USING zq9x_view ON zq9x_det = zq9x_k || 'zq9x' WHEN MATCHED THEN DELETE
         WHEN NOT MATCHED THEN INSERT (zq9x_sealed) VALUES (zq9x_k);
     CREATE TABLE zq9x_copy WITH (compression = false) AS SELECT * FROM zq9x_view;
     ALTER TABLE zq9x_table ALTER zq9x_sealed SET ENCRYPTED WITH OPE, ADD zq9x_more INT;
     DELETE FROM zq9x_table WHERE zq9x_det = 'zq9x other'";
+
+/// It ends with a host that is trusted.
+fn in_both_modes() -> impl Iterator<Item = &'static str> {
+    [ALWAYS_SELECT, TRUST_HOST]
+        .into_iter()
+        .flat_map(|setting| std::iter::once(setting).chain(QUERIES))
+}
 
 #[tokio::test]
 async fn the_host_is_given_no_value_constant_or_name() {
@@ -71,7 +79,7 @@ async fn the_host_is_given_no_value_constant_or_name() {
         assert!(contains(&written, b"in the open"), "the search cannot see what is stored");
         assert_eq!(leak(&written), None);
 
-        for query in QUERIES {
+        for query in in_both_modes() {
             database.sql(query).await.unwrap_or_else(|error| panic!("{query}: {error}"));
             assert_eq!(leak(&host.take_seen()), None, "{query}");
         }
@@ -89,6 +97,11 @@ async fn the_host_is_given_no_value_constant_or_name() {
             (open.receipt.integrity, leak(&host.take_seen())),
             (Integrity::HostComputed, Some("varint"))
         );
+
+        let selected =
+            "SET veilql.integrity = 'default'; SELECT 1 FROM zq9x_table WHERE zq9x_plain < 'zq9x'";
+        rows(&database, selected).await;
+        assert!(leak(&host.take_seen()).is_some());
 
         for write in veilql::statements(WRITES) {
             rows(&database, write).await;
@@ -109,7 +122,7 @@ async fn a_server_receives_and_writes_no_value_constant_or_name() {
         let options = scratch.options(placement).danger_trust_emulated();
         let database = Database::create(wiretap.url(), &options).await.unwrap();
         rows(&database, SETUP).await;
-        for query in QUERIES {
+        for query in in_both_modes() {
             database.sql(query).await.unwrap_or_else(|error| panic!("{query}: {error}"));
         }
         for column in ["zq9x_sealed", "zq9x_plain"] {
@@ -133,7 +146,7 @@ async fn a_cluster_receives_and_writes_no_value_constant_or_name() {
     scratch.create_with(1, SETUP).await;
     let (nodes, wiretaps) = Nodes::tapped(&scratch);
     let (database, files) = (nodes.open(&scratch).await, FileTap::of(&scratch));
-    for query in QUERIES {
+    for query in in_both_modes() {
         database.sql(query).await.unwrap_or_else(|error| panic!("{query}: {error}"));
     }
     for shuffle in ["ordinary", "private"] {

@@ -39,7 +39,7 @@ fn a_statement_spans_lines_is_completed_and_gets_a_receipt() {
         &screen,
         &["select department", "\"Pay Day\" --", "FROM staff", "| lab ", "1 row\n"],
     );
-    assert_eq!(screen.matches("receipt: host-computed (filter, scan)").count(), 1);
+    assert_eq!(screen.matches("receipt: verified;").count(), 1);
 
     // An earlier line of a statement that is not finished can still be edited.
     let screen = terminal.enter(&format!("SELECT 40\r+ 2 AS sum{UP}\x050\x1b[B\x05;"));
@@ -163,7 +163,7 @@ fn wide_and_long_results_fit() {
         ),
         (".read wide.sql", &["|      c1 |", "| … |", "| 30000001 |", "30 columns, 7 shown"]),
         ("SELECT repeat('word ', 40) || 'end' AS t;", &["| word word", " end "]),
-        ("EXPLAIN LEAKAGE SELECT * FROM young;", &["host-computed"]),
+        ("EXPLAIN LEAKAGE SELECT * FROM young;", &["host filter"]),
     ] {
         assert_shows(&terminal.enter(input), shown);
         let is_wrapped =

@@ -8,20 +8,24 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
-use veilql::{Database, ErrorKind, Placement};
+use veilql::{Database, ErrorKind, Integrity, Placement};
 
-use crate::support::{Nodes, Scratch, Server, TestHost, cells, repository};
+use crate::support::{
+    ALWAYS_SELECT, Nodes, Scratch, Server, TRUST_HOST, TestHost, cells, repository, rows,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
-    Default,
+    /// The host selects wherever it can, and is checked.
+    Checked,
+    Trusted,
     Strict,
     /// Each query runs as it would after running out of memory.
     Retried,
     /// The host is a server.
     Served,
-    /// On a scheduler and two executors, with this shuffle.
-    Cluster(&'static str),
+    /// On a scheduler and two executors, with this shuffle, and trusted or not.
+    Cluster(&'static str, bool),
 }
 
 #[derive(Clone)]
@@ -29,7 +33,7 @@ struct Connection {
     database: Arc<Database>,
     host: TestHost,
     mode: Mode,
-    host_computed: Arc<AtomicUsize>,
+    hosted: Arc<AtomicUsize>,
 }
 
 #[async_trait]
@@ -44,7 +48,9 @@ impl AsyncDB for Connection {
         let output = self.database.sql(sql).await.inspect_err(|error| {
             assert_ne!(error.kind(), ErrorKind::Internal, "{sql}: {error}");
         })?;
-        self.host_computed
+        let is_trusted = matches!(self.mode, Mode::Trusted | Mode::Cluster(_, true));
+        assert!(is_trusted || output.receipt.integrity != Integrity::HostComputed, "{sql}");
+        self.hosted
             .fetch_add(usize::from(!output.receipt.host_operators.is_empty()), Ordering::Relaxed);
         let Some(schema) = output.schema else {
             return Ok(DBOutput::StatementComplete(output.rows_written.unwrap_or(0)));
@@ -100,22 +106,25 @@ async fn run(placement: Placement, schemes: &[&str], mode: Mode) -> usize {
     let scratch = Scratch::new();
     let server =
         (mode == Mode::Served).then(|| Server::start(&scratch, &["--enclave", "emulated"]));
-    let nodes = matches!(mode, Mode::Cluster(_)).then(|| Nodes::start(&scratch, &[]));
+    let nodes = matches!(mode, Mode::Cluster(..)).then(|| Nodes::start(&scratch, &[]));
     let (database, host) = match (&server, &nodes) {
         (Some(server), _) => (server.create(&scratch, placement).await, TestHost::default()),
         (_, Some(nodes)) => (nodes.create(&scratch, 2).await, TestHost::default()),
         _ => scratch.create_watched(placement).await,
     };
     let mut connection =
-        Connection { database: Arc::new(database), host, mode, host_computed: Arc::default() };
-    if mode == Mode::Strict {
-        connection.database.sql("SET veilql.integrity = 'strict'").await.unwrap();
-    }
+        Connection { database: Arc::new(database), host, mode, hosted: Arc::default() };
+    let settings = match mode {
+        Mode::Strict => "SET veilql.integrity = 'strict'",
+        Mode::Trusted | Mode::Cluster(_, true) => TRUST_HOST,
+        _ => ALWAYS_SELECT,
+    };
+    rows(&connection.database, settings).await;
 
     let mut failures = Vec::new();
     for file in std::fs::read_dir(repository().join("tests/sql")).unwrap() {
         let path = file.unwrap().path();
-        if let (Mode::Cluster(shuffle), Some(nodes)) = (mode, &nodes) {
+        if let (Mode::Cluster(shuffle, _), Some(nodes)) = (mode, &nodes) {
             // One file has a row for every SMALLINT.
             let options = nodes.options(&scratch).split_rows(if path.ends_with("numbers.slt") {
                 8192
@@ -123,63 +132,69 @@ async fn run(placement: Placement, schemes: &[&str], mode: Mode) -> usize {
                 2
             });
             connection.database = Database::open(scratch.store(), &options).await.unwrap().into();
-            connection.database.sql(&format!("SET veilql.shuffle = '{shuffle}'")).await.unwrap();
+            rows(&connection.database, &format!("SET veilql.shuffle = '{shuffle}'; {settings}"))
+                .await;
         }
         failures.extend(connection.failures(&path, schemes).await);
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    connection.host_computed.load(Ordering::Relaxed)
+    connection.hosted.load(Ordering::Relaxed)
 }
 
+/// Each test is run in a placement and a mode, and so many of its queries must use the host.
 macro_rules! suites {
-    ($($name:ident: $schemes:expr, $mode:ident, $host_computed:expr;)*) => {$(
-        mod $name {
+    ($($name:ident $schemes:tt { $($test:ident: $placement:ident, $mode:ident, $hosted:expr;)* })*) => {$(
+        mod $name {$(
             #[tokio::test]
-            async fn client() {
-                let count = super::run(veilql::Placement::Client, &$schemes, super::Mode::$mode).await;
-                assert!(($host_computed).contains(&count), "{count} queries used the host");
+            async fn $test() {
+                let count = super::run(veilql::Placement::$placement, &$schemes, super::Mode::$mode).await;
+                assert!(($hosted).contains(&count), "{count} queries used the host");
             }
-
-            #[tokio::test]
-            async fn emulated() {
-                let count = super::run(veilql::Placement::Emulated, &$schemes, super::Mode::$mode).await;
-                assert!(($host_computed).contains(&count), "{count} queries used the host");
-            }
-        }
+        )*}
     )*};
 }
 
 suites! {
-    sealed: ["SEALED"], Default, 0..=0;
-    det: ["DET"], Default, 40..;
-    ope: ["OPE"], Default, 70..;
-    keywords: ["KEYWORDS"], Default, 0..=0;
-    ore: ["ORE"], Default, 30..;
-    plain: ["PLAIN"], Default, 70..;
-    mixed: ["DET", "PLAIN", "OPE", "SEALED", "ORE", "KEYWORDS"], Default, 40..;
-    strict: ["OPE", "PLAIN", "DET"], Strict, 0..=0;
-    served: ["OPE", "PLAIN", "DET", "SEALED", "KEYWORDS", "ORE"], Served, 40..;
-    retried: ["OPE", "KEYWORDS"], Retried, 0..=0;
+    sealed ["SEALED"] { client: Client, Checked, 0..=0; emulated: Emulated, Checked, 0..=0; }
+    keywords ["KEYWORDS"] { client: Client, Checked, 0..=0; emulated: Emulated, Checked, 0..=0; }
+    det ["DET"] { emulated: Emulated, Checked, 20..; trusted: Client, Trusted, 40..; }
+    ope ["OPE"] { client: Client, Checked, 40..; trusted: Emulated, Trusted, 70..; }
+    ore ["ORE"] { emulated: Emulated, Checked, 20..; trusted: Client, Trusted, 30..; }
+    plain ["PLAIN"] { client: Client, Checked, 40..; trusted: Emulated, Trusted, 70..; }
+    mixed ["DET", "PLAIN", "OPE", "SEALED", "ORE", "KEYWORDS"] {
+        client: Client, Checked, 20..;
+        trusted: Client, Trusted, 40..;
+    }
+    strict ["OPE", "PLAIN", "DET"] { client: Client, Strict, 0..=0; }
+    served ["OPE", "PLAIN", "DET", "SEALED", "KEYWORDS", "ORE"] {
+        client: Client, Served, 20..;
+        emulated: Emulated, Served, 20..;
+    }
+    retried ["OPE", "KEYWORDS"] { client: Client, Retried, 0..=0; emulated: Emulated, Retried, 0..=0; }
 }
 
 #[tokio::test]
 async fn on_a_cluster() {
     let schemes = ["OPE", "PLAIN", "DET", "SEALED", "KEYWORDS", "ORE"];
-    assert!(run(Placement::Emulated, &schemes, Mode::Cluster("ordinary")).await >= 40);
+    for (is_trusted, least) in [(true, 40), (false, 20)] {
+        let count = run(Placement::Emulated, &schemes, Mode::Cluster("ordinary", is_trusted)).await;
+        assert!(count >= least, "{count} queries used the host");
+    }
 }
 
 #[tokio::test]
 async fn on_a_cluster_with_the_private_shuffle() {
-    assert_eq!(run(Placement::Emulated, &["SEALED"], Mode::Cluster("private")).await, 0);
+    assert_eq!(run(Placement::Emulated, &["SEALED"], Mode::Cluster("private", false)).await, 0);
 }
 
 /// The dialect's own files, which it can run only on plaintext.
-async fn run_corrections(placement: Placement, schemes: &[&str]) {
+async fn run_corrections(placement: Placement, schemes: &[&str], mode: Mode) {
     let scratch = Scratch::new();
     let (database, host) = scratch.create_watched(placement).await;
-    let (database, mode) = (Arc::new(database), Mode::Default);
-    let connection = Connection { database, host, mode, host_computed: Arc::default() };
-    connection.database.sql("SET veilql.allow_weakening = true").await.unwrap();
+    let settings = if mode == Mode::Trusted { TRUST_HOST } else { ALWAYS_SELECT };
+    let database = Arc::new(database);
+    let connection = Connection { database, host, mode, hosted: Arc::default() };
+    rows(&connection.database, &format!("SET veilql.allow_weakening = true; {settings}")).await;
     let mut failures = Vec::new();
     for file in std::fs::read_dir(repository().join("dialect/tests/sql")).unwrap() {
         failures.extend(connection.failures(&file.unwrap().path(), schemes).await);
@@ -193,10 +208,15 @@ async fn run_corrections(placement: Placement, schemes: &[&str]) {
 
 #[tokio::test]
 async fn corrections_hold_where_the_host_computes() {
-    run_corrections(Placement::Client, &["OPE", "PLAIN", "DET"]).await;
+    run_corrections(Placement::Client, &["OPE", "PLAIN", "DET"], Mode::Trusted).await;
+}
+
+#[tokio::test]
+async fn corrections_hold_where_the_host_selects() {
+    run_corrections(Placement::Client, &["OPE", "PLAIN", "DET"], Mode::Checked).await;
 }
 
 #[tokio::test]
 async fn corrections_hold_in_the_enclave() {
-    run_corrections(Placement::Emulated, &["SEALED"]).await;
+    run_corrections(Placement::Emulated, &["SEALED"], Mode::Checked).await;
 }

@@ -23,7 +23,7 @@ INSERT INTO staff
 SELECT value, ['Legal', 'Research', 'Sales', 'Support'][value % 4 + 1], 21 + value * 7 % 43, 3000 + value * 7919 % 500000 * 0.01
 FROM generate_series(1, 1000)";
 const QUERY: &str = "SELECT dept, avg(salary) AS average FROM staff WHERE age BETWEEN 25 AND 30 GROUP BY dept ORDER BY dept";
-/// Inside the sealed footer, which every query of the split reads.
+/// Inside the sealed footers, which every query of the split reads.
 const ALTERED_BYTE: usize = 42;
 
 pub async fn run(stage: &StageFlags) -> Result<(), Failure> {
@@ -59,19 +59,17 @@ pub async fn run(stage: &StageFlags) -> Result<(), Failure> {
 
     writeln!(
         out,
-        "\n3. Run a query. The host filters on ciphertext, and the trusted stage opens the salaries.\n\n{QUERY}\n"
+        "\n3. Run a query. The host filters on ciphertext, and the trusted stage checks that no row is missing.\n\n{QUERY}\n"
     )?;
+    // So few rows would otherwise just be read.
+    database.sql("SET veilql.host_filters = 'always'").await?;
     let plan = database.sql(&format!("EXPLAIN {QUERY}")).await?;
     writeln!(out, "{}\n", array_value_to_string(plan.batches[0].column(1), 0)?)?;
     let output = database.sql(QUERY).await?;
     printer.print(&output).await?;
     writeln!(out, "receipt: {}", output.receipt)?;
 
-    writeln!(out, "\n4. Take nothing on the host's word: SET veilql.integrity = 'strict'.\n")?;
-    database.sql("SET veilql.integrity = 'strict'").await?;
-    writeln!(out, "receipt: {}", database.sql(QUERY).await?.receipt)?;
-
-    writeln!(out, "\n5. Now the host alters one stored byte, and the same query is run again.\n")?;
+    writeln!(out, "\n4. Now the host alters one stored byte, and the same query is run again.\n")?;
     let sealed = sealed.ok_or_else(|| Failure::other("the store has no sealed split"))?;
     let mut bytes = fs::read(&sealed)?;
     bytes[ALTERED_BYTE] ^= 1;

@@ -39,6 +39,9 @@ pub struct Advise {
     /// Also propose what does not make the queries faster on this machine, as for a distant host
     #[arg(long)]
     untimed: bool,
+    /// Advise for SET veilql.integrity = 'trust-host', under which the host also joins, groups and sorts
+    #[arg(long)]
+    trust_host: bool,
     /// Keep to these rules, such as 'no OPE'
     #[arg(long, value_name = "RULES", value_parser = policy)]
     policy: Option<String>,
@@ -81,6 +84,7 @@ impl Advise {
             policy: self.policy.clone(),
             most_recovered: f64::from(self.max_recovered) / 100.0,
             is_timed: !self.untimed,
+            trusts_host: self.trust_host,
         };
         let advice = advise(request).await?;
         advice.notices.iter().for_each(|notice| say!("{}", with_flags(notice)));

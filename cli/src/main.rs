@@ -62,6 +62,8 @@ enum Command {
     History(upkeep::History),
     /// Merge small splits
     Compact(upkeep::Compact),
+    /// Store what an earlier release wrote again, in the newest format
+    Upgrade(Target),
     /// Delete old snapshots, and what dead writers left
     Vacuum(upkeep::Vacuum),
     /// Rotate keys, add or remove ways to open the keyring, and recover a lost one
@@ -112,6 +114,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Verify(target) => block_on(upkeep::verify(&target)),
         Command::History(history) => block_on(history.run()),
         Command::Compact(compact) => block_on(compact.run()),
+        Command::Upgrade(target) => block_on(upkeep::upgrade(&target)),
         Command::Vacuum(vacuum) => block_on(vacuum.run()),
         Command::Keys(keys) => block_on(keys.run()),
         Command::Pin(pin) => block_on(pin.run()),

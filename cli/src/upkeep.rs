@@ -1,11 +1,12 @@
-//! `veilql history`, `compact`, `vacuum`, `pin`, `accept` and `restore`.
+//! `veilql verify`, `upgrade`, `history`, `compact`, `vacuum`, `pin`, `accept` and `restore`.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, TimestampSecondArray, UInt64Array};
 use clap::Args;
-use veilql::{Backup, Commit, Database, VacuumOptions};
+use indicatif::{ProgressBar, ProgressStyle};
+use veilql::{Backup, Commit, Database, Upgraded, VacuumOptions};
 
 use crate::arguments::Target;
 use crate::failure::Failure;
@@ -22,6 +23,25 @@ pub async fn verify(target: &Target) -> Result<(), Failure> {
         audit.objects,
         audit.bytes
     );
+    Ok(())
+}
+
+pub async fn upgrade(target: &Target) -> Result<(), Failure> {
+    let database = target.open().await?;
+    // It shows only on a terminal.
+    let style = ProgressStyle::with_template("{bar:24} {pos} of {len} splits");
+    let bar = ProgressBar::new(0).with_style(style.map_err(Failure::other)?);
+    let shown = bar.clone();
+    let done = database.upgrade(move |Upgraded { splits, splits_left, .. }| {
+        shown.set_length(splits + splits_left);
+        shown.set_position(splits);
+    });
+    let done = done.await;
+    bar.finish_and_clear();
+    match done?.splits {
+        0 => say!("the database is in the newest format"),
+        splits => say!("splits stored again: {splits}; `veilql vacuum` frees the old ones' space"),
+    }
     Ok(())
 }
 

@@ -91,7 +91,8 @@ impl Routes {
             let column: ArrayRef = Arc::new(UInt64Array::from_iter_values(values.clone()));
             create_hashes(&[column], REPARTITION_RANDOM_STATE.random_state(), &mut hashes)?;
             for (value, hash) in values.zip(hashes) {
-                routes[veilql_protocol::host::index(hash % u64::from(tasks))].get_or_insert(value);
+                routes[veilql_protocol::layout::index(hash % u64::from(tasks))]
+                    .get_or_insert(value);
             }
             tried += 1024;
         }

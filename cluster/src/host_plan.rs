@@ -14,7 +14,8 @@ use veilql_exec::broadcast::{SharedLeft, partition_unless};
 use veilql_exec::plan::{Tables, decode};
 use veilql_exec::session_template;
 use veilql_host::estimated_rows;
-use veilql_protocol::host::{HostPlan, TokenSplit};
+use veilql_protocol::host::HostPlan;
+use veilql_protocol::selection::TokenSplit;
 
 use crate::session::job_config;
 use crate::token_scan_exec::TokenScanExec;

@@ -19,7 +19,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use veilql_dialect::{Plan, operator, shown_as};
 use veilql_exec::raise;
 use veilql_protocol::encoding::{from_cbor, to_cbor};
-use veilql_protocol::host::TokenSplit;
+use veilql_protocol::selection::TokenSplit;
 
 use crate::node::Node;
 

@@ -5,8 +5,7 @@ use aes_gcm_siv::{AeadInOut, Aes256GcmSiv, KeyInit};
 use hkdf::Hkdf;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
-use veilql_protocol::host::index;
-use veilql_protocol::layout::padded;
+use veilql_protocol::layout::{index, padded};
 use zeroize::{Zeroize, ZeroizeOnDrop, Zeroizing};
 
 pub(crate) const TAG: usize = 16;

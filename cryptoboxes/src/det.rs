@@ -8,9 +8,9 @@ use arrow::datatypes::DataType;
 use veilql_protocol::Fault;
 use veilql_protocol::manifest::Encoding;
 
-use crate::canonical::Canonical;
 use crate::s2v::S2v;
 use crate::{Cryptobox, Reveals, TokenKey, token_array};
+use veilql_protocol::canonical::Canonical;
 
 pub struct Det {
     s2v: S2v<Aes256>,

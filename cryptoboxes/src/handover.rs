@@ -11,7 +11,7 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey};
 use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as X25519;
@@ -20,8 +20,8 @@ use veilql_protocol::stage::{Offer, Owner};
 use veilql_protocol::{Digest, Fault, Id, PROTOCOL_VERSION, lock};
 use zeroize::Zeroizing;
 
-use crate::MasterKey;
 use crate::aead::{Secret, pad, unpadded_length};
+use crate::{MasterKey, is_signed_by};
 
 const INFO: &[u8] = b"VeilQL 1 job";
 const KEY_BYTES: usize = 32;
@@ -113,9 +113,7 @@ impl Inbox {
 
     fn signed_part<'a>(&self, sealed: &'a [u8]) -> Option<&'a [u8]> {
         let (signed, signature) = sealed.split_last_chunk()?;
-        let key = VerifyingKey::from_bytes(&self.owner.0).ok()?;
-        let verdict = key.verify_strict(&Digest::of(signed).0, &Signature::from_bytes(signature));
-        verdict.is_ok().then_some(signed)
+        is_signed_by(&self.owner.0, signed, signature).then_some(signed)
     }
 }
 

@@ -1,24 +1,25 @@
 //! The key hierarchy.
 //!
 //! ```text
-//! SlotKey --wraps--> MasterKey --seals--> manifests, shell history
-//!                        |-----derives--> LogKey, OwnerKey, the keyring's tag
-//!                        |------wraps---> ColumnKey --derives--> FrameKey, IndexKey, Ore (for each split)
+//! SlotKey --wraps--> MasterKey --seals--> shell history
+//!                        |-----derives--> the keys that seal and sign manifests, LogKey, OwnerKey
+//!                        |------wraps---> ColumnKey --derives--> ExtentKey, IndexKey, Ore (for each split)
 //!                        '------wraps---> TokenKey  --derives--> the DET or OPE key
 //! ```
 //!
-//! Only frame and index keys can be serialised, so only they can travel in a job.
+//! Only extent and index keys can be serialised, so only they can travel in a job.
 
 use std::collections::BTreeMap;
 
 use serde_bytes::ByteBuf;
 use subtle::ConstantTimeEq;
+use veilql_protocol::layout::Format;
 use veilql_protocol::manifest::{Column, Encoding, Manifest};
 use veilql_protocol::{Digest, Fault, Id};
 
 use crate::aead::{Secret, pad, random, unpadded_length};
 use crate::keywords::IndexKey;
-use crate::{Cryptobox, FrameAddress, FrameKey, Ore, cryptobox};
+use crate::{Cryptobox, ExtentKey, KeyAddress, Ore, cryptobox};
 
 const COLUMN_KEY: &str = "column key";
 const HISTORY: &str = "shell history";
@@ -36,7 +37,7 @@ pub struct MasterKey {
     pub(crate) database: Id,
 }
 
-/// Seals one column, or one table's footers.
+/// Seals one column, or in format 1 a table's footers.
 pub struct ColumnKey {
     secret: Secret,
     database: Id,
@@ -65,11 +66,19 @@ impl MasterKey {
 
     /// `header` is authenticated with it.
     pub fn seal_manifest(&self, header: &[u8], manifest: &[u8]) -> Vec<u8> {
-        self.secret.seal_once("manifest", header, &pad(manifest))
+        self.manifest_key(Format::NEWEST).seal_once("manifest", header, &pad(manifest))
     }
 
-    pub fn open_manifest(&self, header: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
-        open_padded(&self.secret, "manifest", header, sealed)
+    pub fn open_manifest(&self, format: Format, header: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+        open_padded(&self.manifest_key(format), "manifest", header, sealed)
+    }
+
+    /// Since format 2, the key that reads a manifest neither unwraps its keys nor signs another.
+    fn manifest_key(&self, format: Format) -> Secret {
+        match format {
+            Format::One => self.secret.clone(),
+            Format::Two => self.secret.derive("manifest key", &[&self.database.0]),
+        }
     }
 
     /// A message authentication code of a keyring's entry.
@@ -191,19 +200,19 @@ impl Keys<'_> {
 }
 
 impl ColumnKey {
-    pub fn frame_key(&self, address: FrameAddress) -> FrameKey {
-        FrameKey(self.derive("frames", address))
+    pub fn extent_key(&self, address: KeyAddress) -> ExtentKey {
+        ExtentKey(self.derive("frames", address))
     }
 
-    pub fn index_key(&self, address: FrameAddress) -> IndexKey {
+    pub fn index_key(&self, address: KeyAddress) -> IndexKey {
         IndexKey(self.derive("index", address))
     }
 
-    pub fn ore(&self, address: FrameAddress, encoding: Encoding) -> Ore {
+    pub fn ore(&self, address: KeyAddress, encoding: Encoding) -> Ore {
         Ore::new(&self.derive("ore", address), encoding)
     }
 
-    fn derive(&self, purpose: &str, address: FrameAddress) -> Secret {
+    fn derive(&self, purpose: &str, address: KeyAddress) -> Secret {
         let column = address.column.map(u32::to_be_bytes);
         let column = column.as_ref().map_or(&[][..], |column| column);
         let context = [&self.database.0, &address.table.0, column, &address.split.0];
@@ -247,11 +256,11 @@ mod tests {
     }
 
     #[test]
-    fn frame_keys_differ_by_every_part_of_the_address() {
+    fn extent_keys_differ_by_every_part_of_the_address() {
         let (a, b) = (Id([1; 16]), Id([2; 16]));
         let key = |database, table, column, split| {
             let key = ColumnKey { secret: Secret([3; 32]), database };
-            key.frame_key(FrameAddress { table, column, split }).0.0
+            key.extent_key(KeyAddress { table, column, split }).0.0
         };
         let keys = [
             key(a, a, Some(0), a),

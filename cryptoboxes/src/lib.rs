@@ -1,6 +1,6 @@
 //! VeilQL's keys and encryption schemes. Callers never see a key's bytes or choose a nonce.
 //!
-//! Every column is stored sealed, by [`FrameKey`]. A [`Cryptobox`] says what else is stored for
+//! Every column is stored sealed, by [`ExtentKey`]. A [`Cryptobox`] says what else is stored for
 //! the host to compute on. [`Ore`] and [`keywords`] have keys for each split, which a [`ColumnKey`]
 //! gives. `docs/security.md` has each scheme's leakage. None of this code has been audited.
 
@@ -9,9 +9,8 @@
 mod aead;
 #[cfg(feature = "attestation")]
 pub mod attestation;
-pub mod canonical;
 mod det;
-mod frames;
+mod extents;
 pub mod handover;
 mod keys;
 pub mod keywords;
@@ -21,6 +20,7 @@ mod plain;
 pub mod routing;
 mod s2v;
 mod sealed;
+mod signature;
 mod slot;
 mod spool;
 pub mod stream;
@@ -34,10 +34,11 @@ use veilql_protocol::manifest::{Column, Protection};
 use veilql_protocol::{Fault, Id};
 
 pub use det::Det;
-pub use frames::{FrameAddress, FrameKey};
+pub use extents::{ExtentKey, KeyAddress, LABEL_BYTES};
 pub use keys::{ColumnKey, Keys, LogKey, MasterKey, TokenKey, random_id};
 pub use ope::Ope;
 pub use ore::Ore;
+pub use signature::{SIGNATURE_BYTES, is_signed_by};
 pub use slot::{SlotKey, Stretching, Tagging, seal_for_recovery};
 pub use spool::SpoolKey;
 

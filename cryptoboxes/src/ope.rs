@@ -16,8 +16,8 @@ use arrow::datatypes::DataType;
 use veilql_protocol::Fault;
 use veilql_protocol::manifest::Encoding;
 
-use crate::canonical::{Canonical, bits};
 use crate::{Cryptobox, Reveals, TokenKey, token_array};
+use veilql_protocol::canonical::{Canonical, bits};
 
 const DIGIT: u128 = 0;
 const WORD: u128 = 1 << 8;

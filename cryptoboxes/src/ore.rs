@@ -22,8 +22,8 @@ use veilql_protocol::manifest::Encoding;
 use veilql_protocol::ore::{Masks, NONCE_BYTES, Outcome, RIGHT_BLOCK_BYTES, SLOTS, right_length};
 
 use crate::aead::Secret;
-use crate::canonical::{Canonical, bits};
 use crate::{Cryptobox, Reveals, binary_array};
+use veilql_protocol::canonical::{Canonical, bits};
 
 const PREFIX: u128 = 0;
 const SLOT: u128 = 1 << 8;

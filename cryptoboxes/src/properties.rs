@@ -10,8 +10,8 @@ use rand::prelude::*;
 use veilql_protocol::manifest::Encoding;
 
 use crate::aead::Secret;
-use crate::canonical::{Position, locate, narrowest, widened};
 use crate::{Cryptobox, Det, Ope, TokenKey};
+use veilql_protocol::canonical::{Position, locate, narrowest, widened};
 
 const ROWS: usize = 150;
 

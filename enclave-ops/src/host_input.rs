@@ -26,7 +26,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use veilql_dialect::{Plan, operator, shown_as, table};
 use veilql_exec::raise;
 use veilql_protocol::encoding::{from_cbor, from_ipc};
-use veilql_protocol::host::index;
+use veilql_protocol::layout::index;
 use veilql_protocol::stage::Request;
 use veilql_protocol::{Fault, lock};
 

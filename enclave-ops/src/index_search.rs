@@ -3,8 +3,6 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use arrow::array::BooleanBufferBuilder;
-use parquet::arrow::arrow_reader::RowSelection;
 use veilql_cryptoboxes::keywords::{Keyword, List, Walker};
 use veilql_protocol::{Fault, FaultKind};
 
@@ -18,7 +16,7 @@ type Lists<'a> = HashMap<ColumnKeyword<'a>, List>;
 pub(crate) async fn candidates(
     file: &SealedFile,
     search: &Search,
-) -> Result<Option<RowSelection>, Fault> {
+) -> Result<Option<Vec<u32>>, Fault> {
     // A failed read has doomed the job already, and the first fault is the one that is kept.
     let doom = |fault: Fault| match fault.kind {
         FaultKind::Integrity => file.damaged(&fault.message),
@@ -27,15 +25,17 @@ pub(crate) async fn candidates(
     walk(file, search).await.map_err(doom)
 }
 
-async fn walk(file: &SealedFile, search: &Search) -> Result<Option<RowSelection>, Fault> {
+async fn walk(file: &SealedFile, search: &Search) -> Result<Option<Vec<u32>>, Fault> {
     let (mut walkers, mut lists) = (Vec::new(), Lists::new());
     for (column, keywords) in search.keywords() {
         let Some(keyed) = file.split.indexes.get(&column).filter(|it| it.index.is_usable()) else {
             continue;
         };
         let start = keyed.offset;
-        let read = move |ranges: Vec<Range<u64>>| {
-            file.fetch(Vec::from_iter(ranges.iter().map(|it| start + it.start..start + it.end)))
+        let read = move |ranges: Vec<Range<u64>>| async move {
+            let cells =
+                file.fetch(ranges.iter().map(|it| start + it.start..start + it.end).collect());
+            Ok(Vec::from_iter(cells.await?.iter().map(|cell| &cell[..])).concat())
         };
         let (walker, keywords) =
             (Walker::new(&keyed.key, keyed.index.shape, read), Vec::from_iter(keywords));
@@ -45,15 +45,12 @@ async fn walk(file: &SealedFile, search: &Search) -> Result<Option<RowSelection>
     }
     let Some(chosen) = fewest_rows(search, &lists) else { return Ok(None) };
 
-    let mut mask = BooleanBufferBuilder::new(0);
-    mask.append_n(file.split.rows as usize, false);
+    let mut rows = Vec::new();
     for (column, walker) in walkers {
         let own = chosen.iter().filter(|it| it.0 == column).map(|it| lists[it].clone()).collect();
-        for row in walker.rows(own).await? {
-            mask.set_bit(row as usize, true);
-        }
+        rows.extend(walker.rows(own).await?);
     }
-    Ok(Some(RowSelection::from_boolean_buffer(mask.finish())))
+    Ok(Some(rows))
 }
 
 /// Keywords whose lists between them have every row that the search can find.

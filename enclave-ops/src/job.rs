@@ -4,12 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use veilql_cryptoboxes::FrameKey;
+use veilql_cryptoboxes::ExtentKey;
 use veilql_cryptoboxes::keywords::{IndexKey, Keyword};
 use veilql_cryptoboxes::stream::JobKey;
 use veilql_protocol::Id;
-use veilql_protocol::layout::Extent;
+use veilql_protocol::counts::{Counts, Keying};
+use veilql_protocol::hash_tree::HashTree;
+use veilql_protocol::layout::{ColumnLayout, Extent};
 use veilql_protocol::manifest::{ColumnStatistics, Index};
+use veilql_protocol::selection::{HostOperator, TokenSource};
+use veilql_protocol::values::Values;
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -54,10 +58,24 @@ pub struct Settings {
     pub pruning: bool,
     /// A split with fewer rows is always read: to skip it would save little, and single out its rows.
     pub small_split_rows: usize,
+    /// Whether the host is asked to select wherever it can, whatever that costs.
+    pub always_selects: bool,
+    pub distance: Distance,
     /// Trades time for memory: one partition, joins that can spill, and small batches that share
     /// no buffers.
     pub frugal: bool,
     pub profile: bool,
+}
+
+/// Where a network lies between the trusted stage and the stored bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Distance {
+    /// Nowhere: the stage reads a folder, or runs on the host's machine.
+    Beside,
+    /// Sealed bytes cross it, and tokens stay with the host.
+    FarFromHost,
+    /// Both cross it, as from a bucket.
+    FarFromStore,
 }
 
 /// In place of a column id: the row's own reference, by which a write names the rows to change.
@@ -67,7 +85,7 @@ pub const ROW_REFERENCE: u32 = u32::MAX;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Source {
     /// Every split of `tables[table]`. `columns` has a column id for each field of the scan.
-    Sealed { table: u32, columns: Vec<u32>, search: Option<Search> },
+    Sealed { table: u32, columns: Vec<u32>, search: Option<Search>, condition: Option<Condition> },
     /// A host subtree. `columns` has an entry for each field of the scan.
     Host { input: u32, columns: Vec<InputColumn>, order: Vec<SortKey> },
     /// Rows from the client, as Arrow IPC.
@@ -98,6 +116,85 @@ impl Search {
     }
 }
 
+/// What a scan's row must meet to matter to the query, in terms that the host can select by and that
+/// counts can check. `T` names a table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Condition<T = u32> {
+    In { tested: Tested, values: Values, tokens: Tokens },
+    Joins(Box<SemiJoin<T>>),
+    First(First),
+    All(Vec<Self>),
+    Any(Vec<Self>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tested {
+    pub column: u32,
+    pub keying: Keying,
+}
+
+/// A test's values as the host takes them. It is shown them only if it is asked to select.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Tokens {
+    Shared(Values),
+    /// Each split has its own ORE key.
+    BySplit(BTreeMap<Id, Values>),
+}
+
+/// The row's value is that of `key` in a row of a small table that passes `filter`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SemiJoin<T = u32> {
+    pub tested: Tested,
+    pub table: T,
+    pub key: u32,
+    pub filter: Condition<T>,
+}
+
+/// The row is among the first so many in the column's order, or ties with one that is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct First {
+    pub tested: Tested,
+    pub rows: u32,
+    pub greatest: bool,
+    pub nulls_first: bool,
+    pub operator: HostOperator,
+}
+
+impl<T> Condition<T> {
+    /// Its parts that are neither AND nor OR, with the column that each tests.
+    pub fn leaves(&self) -> Vec<(u32, &Self)> {
+        match self {
+            Self::In { tested, .. } => vec![(tested.column, self)],
+            Self::Joins(join) => vec![(join.tested.column, self)],
+            Self::First(first) => vec![(first.tested.column, self)],
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::leaves).collect(),
+        }
+    }
+
+    /// `number` is given each semi-join, and names its table anew.
+    pub fn numbered<E>(
+        &self,
+        number: &mut impl FnMut(&SemiJoin<T>) -> Result<u32, E>,
+    ) -> Result<Condition, E> {
+        let mut each =
+            |parts: &[Self]| parts.iter().map(|it| it.numbered(number)).collect::<Result<_, E>>();
+        Ok(match self {
+            Self::In { tested, values, tokens } => {
+                Condition::In { tested: *tested, values: values.clone(), tokens: tokens.clone() }
+            }
+            Self::First(first) => Condition::First(*first),
+            Self::All(parts) => Condition::All(each(parts)?),
+            Self::Any(parts) => Condition::Any(each(parts)?),
+            Self::Joins(join) => Condition::Joins(Box::new(SemiJoin {
+                tested: join.tested,
+                table: number(join)?,
+                key: join.key,
+                filter: join.filter.numbered(number)?,
+            })),
+        })
+    }
+}
+
 /// How a column comes out of the host's batches.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum InputColumn {
@@ -121,8 +218,11 @@ pub struct SortKey {
 pub struct SealedSplit {
     pub id: Id,
     pub rows: u32,
-    pub footer: KeyedExtent,
-    pub columns: BTreeMap<u32, (KeyedExtent, ColumnStatistics)>,
+    /// Absent in format 1.
+    pub tree: Option<HashTree>,
+    /// Only in format 1.
+    pub footer: Option<(ExtentKey, Extent)>,
+    pub columns: BTreeMap<u32, KeyedColumn>,
     pub indexes: BTreeMap<u32, KeyedIndex>,
     /// The columns whose statistics may decide which of its bytes are read, as the host can see.
     pub prunable: BTreeSet<u32>,
@@ -139,7 +239,11 @@ pub struct KeyedIndex {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct KeyedExtent {
-    pub extent: Extent,
-    pub key: FrameKey,
+pub struct KeyedColumn {
+    pub key: ExtentKey,
+    pub layout: ColumnLayout,
+    pub statistics: ColumnStatistics,
+    /// These two are given only for a column that the job selects by.
+    pub counts: Option<Counts>,
+    pub tokens: Option<TokenSource>,
 }

@@ -4,6 +4,7 @@
 //! the other. The host would see where the reads stop, and so learn of SEALED values.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
@@ -12,7 +13,7 @@ use datafusion::common::runtime::JoinSet;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use veilql_dialect::Plan;
 use veilql_protocol::lock;
 
@@ -40,11 +41,29 @@ pub(crate) struct Leftovers {
     source: Plan,
     /// The partitions that were started, and their streams. `None` once the plan has finished.
     lent: Mutex<Option<(BTreeSet<usize>, Vec<Slot>)>>,
+    has_failed: Arc<AtomicBool>,
 }
 
 impl Leftovers {
     pub fn of(source: Plan) -> Self {
-        Self { source, lent: Mutex::new(Some(Default::default())) }
+        Self { source, lent: Mutex::new(Some(Default::default())), has_failed: Arc::default() }
+    }
+
+    /// Whether an error ended one of its streams, with splits unread.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    fn start(
+        &self,
+        source: &Plan,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let has_failed = self.has_failed.clone();
+        let batches = source.execute(partition, context)?;
+        let batches = batches.inspect_err(move |_| has_failed.store(true, Ordering::Relaxed));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(source.schema(), batches)))
     }
 
     /// `source` is the plan's own. A recursive CTE has a fresh one in each round, and the first
@@ -58,7 +77,7 @@ impl Leftovers {
         let slot = Slot::default();
         // One of the plan's tasks may still be starting when the plan has finished.
         if let Some((started, slots)) = &mut *lock(&self.lent) {
-            *lock(&slot) = Some(source.execute(partition, context)?);
+            *lock(&slot) = Some(self.start(source, partition, context)?);
             started.insert(partition);
             slots.retain(|slot| lock(slot).is_some());
             slots.push(slot.clone());
@@ -78,7 +97,7 @@ impl Leftovers {
         let (started, slots) = lock(&self.lent).take().unwrap_or_default();
         let partitions = 0..self.source.output_partitioning().partition_count();
         let unstarted = (partitions.filter(|partition| !started.contains(partition)))
-            .filter_map(|partition| self.source.execute(partition, context.clone()).ok());
+            .filter_map(|partition| self.start(&self.source, partition, context.clone()).ok());
         for mut batches in slots.iter().filter_map(|slot| lock(slot).take()).chain(unstarted) {
             tasks.spawn(async move { while let Some(Ok(_)) = batches.next().await {} });
         }

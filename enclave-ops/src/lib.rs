@@ -7,6 +7,8 @@
 #![forbid(unsafe_code)]
 
 pub mod cluster;
+mod dynamic_filters;
+mod footers;
 mod host_input;
 mod host_link;
 mod index_search;
@@ -19,6 +21,7 @@ mod scan_monitor;
 mod scanned_file;
 mod sealed_file;
 mod sealed_scan;
+mod selection;
 mod session;
 mod sources;
 mod spill;

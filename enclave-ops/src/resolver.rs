@@ -6,17 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::{Array, ArrayRef, Int64Array, UInt32Array, new_null_array};
 use arrow::compute::{concat, take};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
-use futures::TryStreamExt;
-use parquet::arrow::arrow_reader::RowSelection;
-use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use tokio::sync::{OnceCell, Semaphore};
 use veilql_exec::raise;
-use veilql_exec::split_file::SplitReader;
 use veilql_protocol::host::RowReference;
-use veilql_protocol::layout::stored_column_name;
 use veilql_protocol::{Fault, Id, lock};
 
 use crate::sealed_file::SealedFile;
@@ -154,13 +149,13 @@ impl Resolver {
             let mut wanted = rows.values().to_vec();
             wanted.sort_unstable();
             wanted.dedup();
-            let values = read_column(file, column, Some(&wanted)).await?;
+            let values = file.column(column, Some(&wanted)).await?;
             let places =
                 rows.values().iter().map(|row| wanted.partition_point(|other| other < row) as u64);
             return Ok(take(&values, &arrow::array::UInt64Array::from_iter_values(places), None)?);
         }
         let cell = lock(&self.cache).entry(key);
-        let values = cell.get_or_try_init(|| read_column(file, column, None)).await?;
+        let values = cell.get_or_try_init(|| file.column(column, None)).await?;
         lock(&self.cache).charge(key, values.get_array_memory_size(), self.budget);
         Ok(take(values, rows, None)?)
     }
@@ -185,22 +180,4 @@ impl Cache {
             self.bytes -= evicted.bytes;
         }
     }
-}
-
-/// Reads a whole column of a split, or just `rows`, which ascend.
-async fn read_column(
-    file: &Arc<SealedFile>,
-    column: u32,
-    rows: Option<&[u32]>,
-) -> Result<ArrayRef> {
-    let total = file.split.rows as usize;
-    let mut reader = ParquetRecordBatchStreamBuilder::new(SplitReader::new(file.clone())).await?;
-    let root = Schema::index_of(reader.schema(), &stored_column_name(column))?;
-    let mask = ProjectionMask::roots(reader.parquet_schema(), [root]);
-    if let Some(rows) = rows {
-        let ranges = rows.iter().map(|&row| row as usize..row as usize + 1);
-        reader = reader.with_row_selection(RowSelection::from_consecutive_ranges(ranges, total));
-    }
-    let batch = reader.with_projection(mask).with_batch_size(total).build()?.try_next().await?;
-    Ok(batch.ok_or_else(|| raise(Fault::internal("a split has no rows")))?.column(0).clone())
 }

@@ -76,6 +76,7 @@ impl ScanMonitors {
         let mut monitors = self.0.iter().filter(|progress| progress.scan == Some(scan));
         monitors.any(|progress| {
             progress.limited
+                || progress.leftovers.as_ref().is_some_and(Leftovers::has_failed)
                 || progress.leftovers.is_none()
                     && (!progress.was_started.load(Ordering::Relaxed)
                         || progress.unfinished.load(Ordering::Relaxed) > 0)

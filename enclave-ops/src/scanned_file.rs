@@ -4,43 +4,70 @@
 //! fetches what it decodes, and sees the statistics of `CLUSTER BY` columns alone.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use parquet::arrow::arrow_reader::RowSelection;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use veilql_exec::split_file::SplitFile;
 use veilql_protocol::Fault;
 use veilql_protocol::layout::stored_column_name;
+use veilql_protocol::selection::HostOperator;
+use veilql_protocol::stage::{SplitAccount, SplitOutcome};
 
 use crate::sealed_file::SealedFile;
+use crate::selection::Selected;
 
 #[derive(Debug)]
 pub(crate) struct ScannedFile {
     pub file: Arc<SealedFile>,
-    /// Every frame of these is opened, or a host could damage one to learn if it was needed.
+    /// All of these are checked, or a host could damage a part to learn if it was needed.
     whole_columns: Vec<Range<u64>>,
+    /// Set once an index or a selection has chosen its rows, to the host's part in that.
+    narrowed: OnceLock<Vec<HostOperator>>,
+    was_opened: AtomicBool,
     was_read: AtomicBool,
 }
 
 impl ScannedFile {
-    pub fn new(file: Arc<SealedFile>, columns: &[u32], is_searched: bool) -> Self {
+    pub fn new(file: Arc<SealedFile>, columns: &[u32]) -> Self {
         let split = &file.split;
-        let skips_reads = is_searched || columns.iter().any(|it| split.prunable.contains(it));
         let mut whole_columns = Vec::new();
-        if split.skips_decoding && !skips_reads {
+        if split.skips_decoding && !columns.iter().any(|it| split.prunable.contains(it)) {
             let stored = columns.iter().filter_map(|column| split.columns.get(column));
-            whole_columns.extend(stored.map(|(keyed, _)| keyed.extent.plain.clone()));
+            whole_columns.extend(stored.map(|column| column.layout.pages.plain.clone()));
             whole_columns.sort_by_key(|range| range.start);
         }
-        Self { file, whole_columns, was_read: AtomicBool::new(false) }
+        let (narrowed, was_opened, was_read) = Default::default();
+        Self { file, whole_columns, narrowed, was_opened, was_read }
     }
 
-    pub fn was_read(&self) -> bool {
-        self.was_read.load(Ordering::Relaxed)
+    /// The scan will fetch only the pages of `rows`.
+    pub fn narrow(&self, Selected { mut rows, by_host }: Selected) -> RowSelection {
+        // A cluster's task may be tried again, and then finds the same.
+        let _ = self.narrowed.set(by_host);
+        rows.sort_unstable();
+        rows.dedup();
+        let ranges = rows.into_iter().map(|row| row as usize..row as usize + 1);
+        RowSelection::from_consecutive_ranges(ranges, self.file.split.rows as usize)
+    }
+
+    pub fn account(&self, scan: u32, stopped_early: bool) -> SplitAccount {
+        SplitAccount {
+            scan,
+            split: self.file.split.id,
+            outcome: match (self.was_read.load(Ordering::Relaxed), stopped_early) {
+                (true, _) => SplitOutcome::Read,
+                (false, false) => SplitOutcome::Pruned,
+                (false, true) => SplitOutcome::Abandoned,
+            },
+            was_opened: self.was_opened.load(Ordering::Relaxed),
+            selections: self.narrowed.get().cloned().unwrap_or_default(),
+        }
     }
 
     /// DataFusion skips rows by whatever statistics it finds, so it is shown no others.
@@ -88,7 +115,8 @@ impl SplitFile for ScannedFile {
 
     async fn metadata(&self) -> Result<Arc<ParquetMetaData>, Fault> {
         let metadata = self.file.metadata().await?;
-        if !self.whole_columns.is_empty() {
+        self.was_opened.store(true, Ordering::Relaxed);
+        if !self.prefetched().is_empty() {
             return Ok(metadata);
         }
         let metadata = self.with_prunable_statistics(Arc::unwrap_or_clone(metadata));
@@ -96,6 +124,6 @@ impl SplitFile for ScannedFile {
     }
 
     fn prefetched(&self) -> &[Range<u64>] {
-        &self.whole_columns
+        if self.narrowed.get().is_some() { &[] } else { &self.whole_columns }
     }
 }

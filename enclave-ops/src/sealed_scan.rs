@@ -18,22 +18,27 @@ use veilql_dialect::{Plan, table};
 use veilql_exec::raise;
 use veilql_exec::scan::{ScanSplit, first_row, scan, with_references};
 use veilql_protocol::layout::stored_column_name;
-use veilql_protocol::stage::{SplitAccount, SplitOutcome};
+use veilql_protocol::stage::SplitAccount;
 
 use crate::index_search::candidates;
-use crate::job::{ROW_REFERENCE, SealedSplit, Search};
+use crate::job::{KeyedColumn, ROW_REFERENCE, SealedSplit, Search};
 use crate::scanned_file::ScannedFile;
-use crate::sealed_file::SealedFile;
-
-/// Each waits for the store up to three times.
-const SPLITS_SEARCHED_AT_ONCE: usize = 32;
+use crate::sealed_file::{SPLITS_AT_ONCE, SealedFile};
+use crate::selection::{Selected, Selector};
 
 /// One scan's splits, each of which notes whether it was read.
 #[derive(Debug)]
 pub(crate) struct ScanLedger {
     scan: u32,
     splits: Vec<Arc<ScannedFile>>,
-    search: Option<Search>,
+    narrowing: Option<Narrowing>,
+}
+
+/// How a scan finds the only rows that it need read.
+#[derive(Debug)]
+pub(crate) enum Narrowing {
+    Search(Search),
+    Selection(Selector),
 }
 
 impl ScanLedger {
@@ -41,10 +46,10 @@ impl ScanLedger {
         scan: u32,
         files: &[Arc<SealedFile>],
         columns: &[u32],
-        search: Option<Search>,
+        narrowing: Option<Narrowing>,
     ) -> Self {
-        let scanned = |file| Arc::new(ScannedFile::new(file, columns, search.is_some()));
-        Self { scan, splits: files.iter().cloned().map(scanned).collect(), search }
+        let scanned = |file| Arc::new(ScannedFile::new(file, columns));
+        Self { scan, splits: files.iter().cloned().map(scanned).collect(), narrowing }
     }
 
     /// The position of every split.
@@ -56,12 +61,23 @@ impl ScanLedger {
         self.splits[position].file.split.rows.into()
     }
 
-    /// For each of these splits, the only rows that the filter above can pass.
+    /// For each of these splits, the only rows that can matter to the query.
     pub async fn candidates(&self, positions: &[usize]) -> Result<Vec<Option<RowSelection>>> {
-        let Some(search) = &self.search else { return Ok(vec![None; positions.len()]) };
-        let each: Vec<_> =
-            positions.iter().map(|&it| candidates(&self.splits[it].file, search)).collect();
-        stream::iter(each).buffered(SPLITS_SEARCHED_AT_ONCE).try_collect().await.map_err(raise)
+        let splits = || positions.iter().map(|&position| &self.splits[position]);
+        let found = match &self.narrowing {
+            None => return Ok(vec![None; positions.len()]),
+            Some(Narrowing::Selection(selector)) => {
+                selector.select(splits().map(|split| split.file.clone()).collect()).await
+            }
+            Some(Narrowing::Search(search)) => {
+                let each = Vec::from_iter(splits().map(|split| candidates(&split.file, search)));
+                let selected = |rows| Selected { rows, by_host: Vec::new() };
+                let found = stream::iter(each).buffered(SPLITS_AT_ONCE);
+                found.map_ok(move |rows| rows.map(selected)).try_collect().await
+            }
+        };
+        let found = splits().zip(found.map_err(raise)?);
+        Ok(found.map(|(split, selected)| selected.map(|it| split.narrow(it))).collect())
     }
 
     pub fn accounts(
@@ -69,17 +85,7 @@ impl ScanLedger {
         positions: Vec<usize>,
         stopped_early: bool,
     ) -> impl Iterator<Item = SplitAccount> {
-        positions.into_iter().map(|position| &self.splits[position]).map(move |split| {
-            SplitAccount {
-                scan: self.scan,
-                split: split.file.split.id,
-                outcome: match (split.was_read(), stopped_early) {
-                    (true, _) => SplitOutcome::Read,
-                    (false, false) => SplitOutcome::Pruned,
-                    (false, true) => SplitOutcome::Abandoned,
-                },
-            }
-        })
+        positions.into_iter().map(move |it| self.splits[it].account(self.scan, stopped_early))
     }
 }
 
@@ -91,7 +97,7 @@ pub(crate) struct SealedTable {
     pub ledger: Arc<ScanLedger>,
     /// Whether the planner may estimate from the statistics of any column.
     pub has_bounds: bool,
-    /// In a cluster each task searches its own splits, later.
+    /// In a cluster each task narrows its own splits, later.
     pub searches_now: bool,
 }
 
@@ -129,17 +135,18 @@ impl TableProvider for SealedTable {
         let mut splits = Vec::new();
         for ((position, split), rows) in (0..).zip(&self.ledger.splits).zip(candidates) {
             let mut statistics = self.statistics_of(&split.file.split, &stored);
-            match rows.as_ref().map(RowSelection::row_count) {
-                Some(0) => continue,
-                Some(count) => {
-                    // The split's bounds hold for these rows too, and can still prune it.
-                    for column in &mut statistics.column_statistics {
-                        column.null_count = column.null_count.to_inexact();
-                    }
-                    statistics = statistics.with_num_rows(Precision::Inexact(count));
-                    statistics.calculate_total_byte_size(&stored);
+            if let Some(rows) = &rows {
+                // The split's bounds hold for these rows too, and can still prune it.
+                for column in &mut statistics.column_statistics {
+                    column.null_count = column.null_count.to_inexact();
                 }
-                None => {}
+                let estimate = match self.ledger.narrowing {
+                    Some(Narrowing::Search(_)) => rows.row_count(),
+                    // DataFusion would apply the filter's share a second time, and misorder joins.
+                    _ => split.file.split.rows as usize,
+                };
+                statistics = statistics.with_num_rows(Precision::Inexact(estimate));
+                statistics.calculate_total_byte_size(&stored);
             }
             let partition_values =
                 if reference.is_some() { first_row(position) } else { Vec::new() };
@@ -161,7 +168,9 @@ impl SealedTable {
             Statistics::new_unknown(stored).with_num_rows(Precision::Exact(split.rows as usize));
         statistics.calculate_total_byte_size(stored);
         for ((field, column), slot) in self.stored().zip(&mut statistics.column_statistics) {
-            let Some((_, stored)) = split.columns.get(&column) else { continue };
+            let Some(KeyedColumn { statistics: stored, .. }) = split.columns.get(&column) else {
+                continue;
+            };
             let is_prunable = split.prunable.contains(&column);
             if !is_prunable && !self.has_bounds {
                 continue;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -10,8 +11,9 @@ use veilql_dialect::Plan;
 use veilql_exec::broadcast::partition_unless;
 use veilql_exec::plan::{decode, prepare};
 use veilql_exec::session_config;
-use veilql_protocol::host::index;
+use veilql_protocol::layout::index;
 
+use crate::dynamic_filters;
 use crate::host_link::HostLink;
 use crate::job::{Job, Settings, Source};
 use crate::memory::JobMemory;
@@ -48,6 +50,7 @@ impl Planned {
         let plan = std::mem::take(&mut job.plan);
         let sources = Arc::new(Sources::new(job, host, cache));
         let plan = prepare(&decode(&plan, &state, sources.clone())?, &state).await?;
+        let plan = plan.transform_up(dynamic_filters::need_statistics)?.data;
         Ok(Self { plan, state, sources, spills })
     }
 }

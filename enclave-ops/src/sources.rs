@@ -14,10 +14,11 @@ use veilql_protocol::lock;
 
 use crate::host_input::{HostInput, HostInputTable};
 use crate::host_link::HostLink;
-use crate::job::{Job, Source};
+use crate::job::{Job, Settings, Source};
 use crate::resolver::Resolver;
 use crate::sealed_file::SealedFile;
-use crate::sealed_scan::{ScanLedger, SealedTable};
+use crate::sealed_scan::{Narrowing, ScanLedger, SealedTable};
+use crate::selection::Selector;
 
 /// The job's sources, and those of them that its plan has named.
 #[derive(Debug)]
@@ -26,6 +27,7 @@ pub(crate) struct Sources {
     tables: Arc<[Vec<Arc<SealedFile>>]>,
     resolver: Arc<Resolver>,
     host: Arc<HostLink>,
+    settings: Settings,
     has_bounds: bool,
     /// In a cluster, where every enclave must make the same plan and so asks its host nothing.
     estimates: Option<Vec<Option<u64>>>,
@@ -42,6 +44,7 @@ impl Sources {
             tables: tables.collect(),
             resolver: Arc::new(Resolver::new(cache_bytes, job.settings.partitions as usize)),
             host: host.clone(),
+            settings: job.settings,
             // A cluster is sent the plan's outline, which estimates from SEALED values would shape.
             has_bounds: job.settings.pruning && job.assignment.is_none(),
             estimates: job.assignment.map(|assignment| assignment.estimates),
@@ -58,12 +61,17 @@ impl Tables for Sources {
             .get(number as usize)
             .ok_or_else(|| internal_datafusion_err!("no source {number}"))?;
         Ok(match source.clone() {
-            Source::Sealed { table, columns, search } => {
+            Source::Sealed { table, columns, search, condition } => {
+                let (tables, settings) = (self.tables.clone(), self.settings);
+                let selector =
+                    |condition| Selector { condition, columns: columns.clone(), tables, settings };
+                let selection = condition.map(selector).map(Narrowing::Selection);
+                let narrowing = search.map(Narrowing::Search).or(selection);
                 let ledger = Arc::new(ScanLedger::new(
                     number,
                     &self.tables[table as usize],
                     &columns,
-                    search,
+                    narrowing,
                 ));
                 lock(&self.ledgers).insert(number, ledger.clone());
                 Arc::new(SealedTable {

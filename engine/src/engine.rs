@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use veilql_enclave_ops::job::Distance;
+
 use crate::backend::{self, Backend, Location, OwnFiles, shows_keys_to_host};
 use crate::options::{Confirm, StatementLimits};
 use crate::storage::{Catalog, SPLIT_ROWS};
@@ -12,6 +14,7 @@ pub(crate) struct Engine {
     pub catalog: Catalog,
     pub backend: Box<dyn Backend>,
     pub placement: Placement,
+    pub distance: Distance,
     pub threads: u32,
     pub split_rows: usize,
     pub limits: Option<StatementLimits>,
@@ -30,6 +33,7 @@ impl Engine {
         let backend = backend::connect(&location, &options).await?;
         let (host, keyring, pins) = location.parts(create, &options)?;
         let own_files = location.own_files(&options)?;
+        let distance = backend::distance(&location, &options);
         let split_rows = options.split_rows.unwrap_or(SPLIT_ROWS);
         let (placement, threads, limits) =
             (options.placement, options.thread_count(), options.limits);
@@ -44,6 +48,7 @@ impl Engine {
             catalog,
             backend,
             placement,
+            distance,
             threads,
             split_rows,
             limits,

@@ -15,8 +15,8 @@
 //! let output = database.sql("SELECT sum(salary) FROM staff WHERE age < 30").await?;
 //! let total = veilql::arrow::util::display::array_value_to_string(output.batches[0].column(0), 0)?;
 //! assert_eq!(total, "9100.50");
-//! // The host ran the filter, on ciphertext, and the receipt says so.
-//! assert_eq!(output.receipt.integrity, Integrity::HostComputed);
+//! // Whatever the host did, the answer is right and complete.
+//! assert_eq!(output.receipt.integrity, Integrity::Verified);
 //! # Ok(())
 //! # }
 //! ```
@@ -71,7 +71,8 @@ pub use options::{Options, Placement};
 pub use output::{Attestation, ClusterWork, ExecutorWork, Integrity, Output, Receipt};
 pub use sql::{LoadMode, LoadOptions, statements};
 pub use upkeep::{
-    Audit, Backup, Commit, Compacted, Restored, Rotated, Rotation, VacuumOptions, Vacuumed,
+    Audit, Backup, Commit, Compacted, Restored, Rotated, Rotation, Upgraded, VacuumOptions,
+    Vacuumed,
 };
 pub use veilql_files::read::RejectLimit;
 

@@ -1,11 +1,16 @@
 //! What a statement gives: its rows, and the receipt that says how they came about.
 
+use std::collections::BTreeSet;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde::Serialize;
 use veilql_protocol::stage::{Account, SplitOutcome};
 
 use crate::Placement;
+
+/// How a selection of the host's is checked.
+const CHECK: &str = "counted and rechecked";
 
 /// What a statement or a load gave. It exists only once verification has passed.
 #[derive(Clone, Debug)]
@@ -49,8 +54,12 @@ pub struct Receipt {
     /// Whether this client had no pin when it opened the database, so that the host may have
     /// withheld commits.
     pub trusted_on_first_use: bool,
-    /// The kinds of operator that ran on the host.
+    /// The kinds of operator that ran on the host, each with its check, as in `filter: counted and
+    /// rechecked`. One that is named alone was not checked.
     pub host_operators: Vec<String>,
+    /// How many splits of the tables that were read are in format 1, where anyone who has had a
+    /// column's key could have forged its rows. [`Database::upgrade`](crate::Database::upgrade) ends that.
+    pub format_1_splits: u64,
     /// As `table.column`.
     pub columns_read: Vec<String>,
     /// What this process got from the host, or read from a folder or a bucket, manifests aside.
@@ -77,6 +86,7 @@ impl Receipt {
             snapshot,
             trusted_on_first_use: false,
             host_operators: Vec::new(),
+            format_1_splits: 0,
             columns_read: Vec::new(),
             bytes_to_client: 0,
             rows_to_trusted_stage: 0,
@@ -89,7 +99,9 @@ impl Receipt {
     }
 
     /// With the counts of a verified job.
-    pub(crate) fn counting(self, account: &Account) -> Self {
+    pub(crate) fn counting(mut self, account: &Account) -> Self {
+        let checked = BTreeSet::from_iter(account.splits.iter().flat_map(|it| &it.selections));
+        self.host_operators.extend(checked.iter().map(|it| format!("{}: {CHECK}", it.name())));
         let splits =
             |outcome| account.splits.iter().filter(|split| split.outcome == outcome).count() as u64;
         Self {
@@ -129,6 +141,7 @@ impl Receipt {
         if self.danger_trust_emulated {
             self.integrity = Integrity::HostTrusted;
         }
+        self.format_1_splits = self.format_1_splits.max(earlier.format_1_splits);
         self.bytes_to_client += earlier.bytes_to_client;
         self.rows_to_trusted_stage += earlier.rows_to_trusted_stage;
         self.bytes_spilled += earlier.bytes_spilled;
@@ -169,6 +182,9 @@ impl std::fmt::Display for Receipt {
             "; trusted stage: {stage}; snapshot {}; {} bytes to the client",
             self.snapshot, self.bytes_to_client
         )?;
+        if self.format_1_splits > 0 {
+            f.write_str("; splits in format 1, which a key's holder could forge until an upgrade")?;
+        }
         if self.trusted_on_first_use {
             f.write_str("; first use, with no pin")?;
         }
@@ -249,10 +265,10 @@ pub struct Attestation {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Integrity {
-    /// Every operator was trusted and every byte authenticated: the answer is right and complete
+    /// Every byte was authenticated, and all that the host did was checked: the answer is right and complete
     /// for its snapshot, whatever the host did.
     Verified,
-    /// Some operators ran on the host. Sealed values are authentic, but which rows appear, how they
+    /// Under `trust-host`, some operators ran on the host unchecked. Sealed values are authentic, but which rows appear, how they
     /// pair up, and what the host counted or added up all rest on the host.
     HostComputed,
     /// The keys went to an emulator that the host runs, so the host could have forged all of it.

@@ -37,7 +37,7 @@ pub struct ScanSplit {
     /// Of the columns that are in the file.
     pub statistics: Statistics,
     pub partition_values: Vec<ScalarValue>,
-    /// The only rows to read.
+    /// The only rows to read. With none, the split counts only in the estimates.
     pub rows: Option<RowSelection>,
 }
 
@@ -80,12 +80,13 @@ pub fn scan(
         .resize_with(schema.table_schema().fields().len(), Default::default);
 
     let mut readers = Vec::new();
-    let files = splits.into_iter().enumerate().map(|(index, split)| {
+    let files = splits.into_iter().enumerate().filter_map(|(index, split)| {
         let file = PartitionedFile::new(index.to_string(), split.file.footer().end)
             .with_partition_values(split.partition_values)
             .with_statistics(Arc::new(split.statistics));
         readers.push(split.file);
-        with_rows(file, split.rows)
+        let is_wanted = split.rows.as_ref().is_none_or(RowSelection::selects_any);
+        is_wanted.then(|| with_rows(file, split.rows))
     });
     let mut groups =
         FileGroup::new(files.collect()).split_files(state.config().target_partitions());

@@ -14,7 +14,7 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use veilql_protocol::Fault;
-use veilql_protocol::host::index;
+use veilql_protocol::layout::index;
 
 /// One split's Parquet file. An implementation returns only bytes that it has checked.
 #[async_trait]

@@ -13,6 +13,7 @@ mod enclave_exec;
 mod join_sides;
 mod key_codes;
 mod port;
+mod selection;
 mod selectivity;
 mod session;
 mod spill;
@@ -32,8 +33,9 @@ use datafusion::physical_plan::{collect, displayable, execute_stream};
 use veilql_exec::{fault_of, plan, raise, session_config};
 use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
-use veilql_protocol::host::{Executed, Host, HostPlan, Listed, TokenSplit};
+use veilql_protocol::host::{Executed, Host, HostPlan, Listed};
 use veilql_protocol::name::{Directory, ObjectName};
+use veilql_protocol::selection::TokenSplit;
 use veilql_protocol::stage::{HostPort, TrustedStage};
 
 pub use enclave_exec::EnclaveExec;
@@ -64,7 +66,7 @@ impl LocalHost {
         Ok(Self { store, limits, template })
     }
 
-    /// For a cluster's executor: serves a job's sealed splits and spills.
+    /// For a cluster's executor: serves a job's sealed splits, selections and spills.
     pub fn port(&self) -> Arc<dyn HostPort> {
         Arc::new(port::Port::new(&[], self.store.clone(), self.template.task_ctx()))
     }

@@ -9,13 +9,16 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::stream::EmptyRecordBatchStream;
 use futures::TryStreamExt;
+use tokio::sync::Semaphore;
 use veilql_dialect::Plan;
 use veilql_exec::fault_of;
 use veilql_protocol::encoding::{to_cbor, to_ipc};
 use veilql_protocol::name::ObjectName;
+use veilql_protocol::selection::pack_rows;
 use veilql_protocol::stage::{HostPort, Request};
 use veilql_protocol::{Fault, lock};
 
+use crate::selection;
 use crate::selectivity::estimated_rows;
 use crate::spill::SpillFiles;
 use crate::store::Store;
@@ -28,6 +31,8 @@ pub(crate) struct Port {
     inputs: Vec<Input>,
     store: Store,
     context: Arc<TaskContext>,
+    /// A selection holds a column of a split's tokens in memory.
+    selections: Semaphore,
     spills: SpillFiles,
     output: Mutex<Vec<Bytes>>,
 }
@@ -44,6 +49,7 @@ impl Port {
         Self {
             inputs: inputs.collect(),
             store,
+            selections: Semaphore::new(context.session_config().target_partitions() + 1),
             context,
             spills: SpillFiles::default(),
             output: Mutex::default(),
@@ -68,6 +74,16 @@ impl HostPort for Port {
             Request::Read { split, ranges } => {
                 let mut parts = self.store.read(ObjectName::Sealed(split), &ranges).await?;
                 Ok(if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() })
+            }
+            Request::Select { tokens, test } => {
+                let _turn = self.selections.acquire().await;
+                let rows = selection::select(&self.store, &tokens, &test).await;
+                Ok(pack_rows(&rows.map_err(|error| fault_of(&error))?).into())
+            }
+            Request::Tokens { tokens, rows } => {
+                let _turn = self.selections.acquire().await;
+                let found = selection::tokens_at(&self.store, &tokens, &rows).await;
+                Ok(to_cbor(&found.map_err(|error| fault_of(&error))?)?.into())
             }
             Request::Estimate { input } => {
                 Ok(to_cbor(&estimated_rows(&self.input(input)?.plan))?.into())

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use bytes::Bytes;
-use veilql_protocol::host::{index, span};
+use veilql_protocol::layout::{index, span};
 use veilql_protocol::stage::Request;
 use veilql_protocol::{Fault, lock};
 

@@ -13,7 +13,8 @@ use datafusion::physical_expr::projection::ProjectionExpr;
 use veilql_dialect::{Plan, table};
 use veilql_exec::plan::Tables;
 use veilql_exec::scan::{ScanSplit, first_row, scan, with_references};
-use veilql_protocol::host::{REFERENCE_COLUMN, TokenSplit, stored_name};
+use veilql_protocol::host::{REFERENCE_COLUMN, stored_name};
+use veilql_protocol::selection::TokenSplit;
 
 use crate::selectivity::selectivity;
 use crate::store::Store;

@@ -1,29 +1,26 @@
 //! Turns a placed plan into the job and the host's plan.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::catalog::cte_worktable::CteWorkTable;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Projection, TableScan};
 use veilql_cryptoboxes::stream::JobKey;
-use veilql_cryptoboxes::{ColumnKey, FrameAddress, Keys, random_id};
-use veilql_enclave_ops::job::{
-    Job, KeyedExtent, KeyedIndex, ROW_REFERENCE, SealedSplit, Settings, Source,
-};
-use veilql_exec::plan::{encode, provider_of};
+use veilql_cryptoboxes::{Keys, random_id};
+use veilql_enclave_ops::job::{Condition, Job, ROW_REFERENCE, SemiJoin, Settings, Source};
+use veilql_exec::plan::{NumberedTable, encode, provider_of};
 use veilql_exec::raise;
-use veilql_protocol::host::{HostPlan, TokenChunk, TokenSplit};
-use veilql_protocol::layout::stored_column_name;
-use veilql_protocol::manifest::Split;
-use veilql_protocol::{Fault, Id};
+use veilql_protocol::Fault;
+use veilql_protocol::host::HostPlan;
+use veilql_protocol::layout::Format;
 
+use crate::split_keys::{Opened, SplitKeys, token_split, uses_statistics};
 use crate::subtree::{HostInput, TokenTable};
 use crate::table::{numbered, ordinal, projection};
-use crate::{Assembled, StoredTable, inline};
+use crate::{Assembled, Due, StoredTable, inline};
 
 pub(crate) async fn assemble(
     plan: LogicalPlan,
@@ -32,6 +29,8 @@ pub(crate) async fn assemble(
     settings: Settings,
 ) -> Result<Assembled> {
     let mut parts = Parts {
+        settings,
+        due: Due::default(),
         sources: Vec::new(),
         inline: Vec::new(),
         opened: Vec::new(),
@@ -40,21 +39,17 @@ pub(crate) async fn assemble(
         tables_read: BTreeSet::new(),
         columns_read: BTreeSet::new(),
     };
-    let plan = encode(&plan.transform_up_with_subqueries(|node| parts.number(node)).data()?)?;
+    let plan = plan.transform_up_with_subqueries(|node| parts.number(node)).data()?;
+    let repeated = repeated_scans(&plan)?;
+    parts.due.splits.iter_mut().for_each(|((scan, _), due)| *due &= !repeated.contains(scan));
+    let plan = encode(&plan)?;
     for (number, original) in parts.inline {
         parts.sources[number] = Source::Inline(inline::evaluate(original, state).await?.into());
     }
 
-    let mut keys = FrameKeys { keys, unwrapped: HashMap::new() };
-    let tables = parts.opened.iter().map(|opened| {
-        opened
-            .stored
-            .table()
-            .splits
-            .iter()
-            .map(|split| keys.sealed_split(opened, split, settings))
-            .collect()
-    });
+    let mut keys = SplitKeys::new(keys, settings);
+    let tables = parts.opened.iter().map(|opened| keys.of_table(opened));
+    let splits = parts.opened.iter().flat_map(|opened| &opened.stored.table().splits);
     let job = Job {
         id: random_id(),
         key: JobKey::generate(),
@@ -67,6 +62,8 @@ pub(crate) async fn assemble(
     Ok(Assembled {
         job,
         host: parts.host,
+        due: parts.due,
+        format_1_splits: splits.filter(|split| split.format() == Format::One).count() as u64,
         host_operators: parts.host_operators,
         tables_read: parts.tables_read,
         columns_read: parts.columns_read,
@@ -74,6 +71,8 @@ pub(crate) async fn assemble(
 }
 
 struct Parts {
+    settings: Settings,
+    due: Due,
     sources: Vec<Source>,
     /// The sources still to be evaluated.
     inline: Vec<(usize, LogicalPlan)>,
@@ -84,16 +83,15 @@ struct Parts {
     columns_read: BTreeSet<String>,
 }
 
-/// One of the job's tables, and the columns and indexes that it needs keys for.
-struct Opened {
-    stored: StoredTable,
-    columns: BTreeSet<u32>,
-    searched: BTreeSet<u32>,
-}
-
 impl Parts {
     fn number(&mut self, node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let number = self.sources.len();
+        self.due.may_stop |= matches!(
+            node,
+            LogicalPlan::Limit(_)
+                | LogicalPlan::Join(_)
+                | LogicalPlan::TableScan(TableScan { fetch: Some(_), .. })
+        );
         let scan = match &node {
             LogicalPlan::TableScan(scan) => Some(scan),
             LogicalPlan::Values(_) => None,
@@ -118,10 +116,12 @@ impl Parts {
     fn source(&mut self, scan: &TableScan) -> Result<Option<Source>> {
         if let Some(stored) = StoredTable::of(scan) {
             let columns: Vec<_> = stored.scanned(scan).map(|column| column.id).collect();
+            self.note_due(stored, &columns)?;
             let (table, search) = (self.open(stored, &columns)?, stored.search.as_deref().cloned());
             let searched = search.iter().flat_map(|search| search.keywords().into_keys());
             self.opened[table as usize].searched.extend(searched);
-            return Ok(Some(Source::Sealed { table, columns, search }));
+            let condition = self.condition(table, stored)?;
+            return Ok(Some(Source::Sealed { table, columns, search, condition }));
         }
         let Some(input) = provider_of::<HostInput>(scan) else { return Ok(None) };
         let columns = input.columns(|stored, column| self.open(stored, &[column]))?;
@@ -132,13 +132,42 @@ impl Parts {
         Ok(Some(Source::Host { input: number, columns, order: input.order.clone() }))
     }
 
+    /// Of the scan that is to be the next source.
+    fn note_due(&mut self, stored: &StoredTable, columns: &[u32]) -> Result<()> {
+        let (scan, table) = (ordinal(self.sources.len())?, stored.table());
+        let is_narrowed = stored.search.is_some() || !stored.conditions.is_empty();
+        let is_clustered = table.cluster_by.iter().any(|column| columns.contains(column));
+        for split in &table.splits {
+            let may_skip = is_narrowed || is_clustered && uses_statistics(split, self.settings);
+            let is_wanted = split.columns.iter().any(|stored| columns.contains(&stored.column));
+            self.due.splits.insert((scan, split.id), is_wanted && !may_skip);
+        }
+        Ok(())
+    }
+
+    /// Opens all that the scan of `stored`, which is the job's `table`, selects by.
+    fn condition(&mut self, table: u32, stored: &StoredTable) -> Result<Option<Condition>> {
+        if stored.conditions.is_empty() {
+            return Ok(None);
+        }
+        let condition = Condition::All(stored.conditions.clone());
+        self.opened[table as usize].selected.extend(condition.leaves().iter().map(|leaf| leaf.0));
+        let mut open_small = |join: &SemiJoin<StoredTable>| {
+            let tested = join.filter.leaves().into_iter().map(|(column, _)| column);
+            let small = self.open(&join.table, &Vec::from_iter(tested.chain([join.key])))?;
+            self.opened[small as usize].selected.insert(join.key);
+            Ok(small)
+        };
+        condition.numbered(&mut open_small).map(Some)
+    }
+
     /// Notes that the job opens these columns, and returns the table's number.
     fn open(&mut self, stored: &StoredTable, columns: &[u32]) -> Result<u32> {
         let known =
             self.opened.iter().position(|it| std::ptr::eq(it.stored.table(), stored.table()));
         let number = known.unwrap_or_else(|| {
-            let (columns, searched) = Default::default();
-            self.opened.push(Opened { stored: stored.clone(), columns, searched });
+            let (columns, searched, selected) = Default::default();
+            self.opened.push(Opened { stored: stored.clone(), columns, searched, selected });
             self.opened.len() - 1
         });
         self.opened[number].columns.extend(columns);
@@ -174,6 +203,26 @@ impl Parts {
     }
 }
 
+/// The numbers of the scans in subqueries that are written more than once. DataFusion runs just one.
+fn repeated_scans(plan: &LogicalPlan) -> Result<BTreeSet<u32>> {
+    let (mut subqueries, mut repeated) = (Vec::new(), BTreeSet::new());
+    plan.apply_with_subqueries(|node| {
+        subqueries.extend(matches!(node, LogicalPlan::Subquery(_)).then(|| node.clone()));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    for subquery in
+        subqueries.iter().filter(|one| subqueries.iter().filter(|it| it == one).count() > 1)
+    {
+        subquery.apply_with_subqueries(|node| {
+            if let LogicalPlan::TableScan(scan) = node {
+                repeated.extend(provider_of::<NumberedTable>(scan).map(|table| table.number));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    Ok(repeated)
+}
+
 /// Serialisation drops a work table's projection, so it is made a node of its own.
 fn whole_work_table(scan: &TableScan) -> Result<LogicalPlan> {
     let whole =
@@ -182,78 +231,4 @@ fn whole_work_table(scan: &TableScan) -> Result<LogicalPlan> {
         Arc::new(whole),
         scan.projected_schema.clone(),
     )))
-}
-
-fn token_split(split: &Split, columns: &[u32]) -> Result<TokenSplit, Fault> {
-    let file = split.tokens.as_ref().ok_or_else(|| Fault::internal("a split has no tokens"))?;
-    let read = file.columns.iter().filter(|stored| columns.contains(&stored.column));
-    Ok(TokenSplit {
-        id: split.id,
-        rows: split.rows,
-        columns: read
-            .map(|stored| {
-                let chunk = TokenChunk { part: stored.part.clone(), distinct: stored.distinct };
-                (stored_column_name(stored.column), chunk)
-            })
-            .collect(),
-        footer: file.footer.clone(),
-    })
-}
-
-struct FrameKeys<'a> {
-    keys: Keys<'a>,
-    unwrapped: HashMap<Id, ColumnKey>,
-}
-
-impl FrameKeys<'_> {
-    fn sealed_split(
-        &mut self,
-        opened: &Opened,
-        split: &Split,
-        settings: Settings,
-    ) -> Result<SealedSplit, Fault> {
-        let may_skip = settings.pruning && split.rows as usize >= settings.small_split_rows;
-        let address =
-            |column| FrameAddress { table: opened.stored.table().id, column, split: split.id };
-        let (extents, footer) = split.extents();
-        let key = self.unwrapped(split.footer_key)?.frame_key(address(None));
-        let mut sealed = SealedSplit {
-            id: split.id,
-            rows: split.rows,
-            footer: KeyedExtent { extent: footer, key },
-            columns: BTreeMap::new(),
-            indexes: BTreeMap::new(),
-            prunable: opened
-                .stored
-                .table()
-                .cluster_by
-                .iter()
-                .copied()
-                .filter(|_| may_skip)
-                .collect(),
-            skips_decoding: may_skip,
-        };
-        for (stored, extent) in split.columns.iter().zip(extents) {
-            if opened.columns.contains(&stored.column) {
-                let key = self.unwrapped(stored.key)?.frame_key(address(Some(stored.column)));
-                let keyed = (KeyedExtent { extent, key }, stored.statistics.clone());
-                sealed.columns.insert(stored.column, keyed);
-            }
-        }
-        for (stored, index, place) in split.indexes() {
-            if opened.searched.contains(&stored.column) && index.is_usable() {
-                let key = self.unwrapped(stored.key)?.index_key(address(Some(stored.column)));
-                let keyed = KeyedIndex { index: index.clone(), offset: place.start, key };
-                sealed.indexes.insert(stored.column, keyed);
-            }
-        }
-        Ok(sealed)
-    }
-
-    fn unwrapped(&mut self, key: Id) -> Result<&ColumnKey, Fault> {
-        Ok(match self.unwrapped.entry(key) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(self.keys.column_key(key)?),
-        })
-    }
 }

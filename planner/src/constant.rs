@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{Cast, TryCast};
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use veilql_cryptoboxes::canonical::{Position, locate};
 use veilql_dialect::types::widens;
 use veilql_protocol::Id;
+use veilql_protocol::canonical::{Position, locate};
 use veilql_protocol::manifest::Encoding;
 
 /// `None` for NULL, and for the floats on which DataFusion's operators disagree.

@@ -7,6 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
 use veilql_dialect::as_syntax;
+use veilql_enclave_ops::job::{Condition, First};
 use veilql_exec::OreComparison;
 use veilql_exec::plan::provider_of;
 
@@ -14,11 +15,46 @@ use crate::StoredTable;
 use crate::subtree::{HostInput, TokenTable};
 
 const HOST: &str = "host";
+const CHECK: &str =
+    "Check: as many rows as the sealed counts say, all different, each tested again";
 
 pub(crate) fn explain(plan: &LogicalPlan, trusted: &str) -> Result<String> {
     let mut printer = Printer { trusted, lines: Vec::new(), labels: HashMap::new() };
     printer.trusted(plan, 0)?;
     Ok(printer.lines.join("\n"))
+}
+
+fn described(stored: &StoredTable, condition: &Condition<StoredTable>) -> String {
+    let joined = |parts: &[_], word| match parts {
+        [only] => described(stored, only),
+        _ => {
+            format!("({})", Vec::from_iter(parts.iter().map(|it| described(stored, it))).join(word))
+        }
+    };
+    match condition {
+        Condition::All(parts) => joined(parts, " AND "),
+        Condition::Any(parts) => joined(parts, " OR "),
+        Condition::In { tested, values, .. } => {
+            let (label, cuts) = (stored.token_label(tested.column), values.cuts().len());
+            let not = if values.has_least { "NOT " } else { "" };
+            match (cuts, values.is_range(), values.nulls) {
+                (0, _, true) if !values.has_least => format!("{label} IS NULL"),
+                (0, _, false) if values.has_least => format!("{label} IS NOT NULL"),
+                (_, true, _) => format!("{label} IN <range, bounds={cuts}>"),
+                (_, false, _) => format!("{label} {not}IN <list, tokens={}>", cuts / 2),
+            }
+        }
+        Condition::Joins(join) => format!(
+            "{} IN ({} WHERE {})",
+            stored.token_label(join.tested.column),
+            join.table.token_label(join.key),
+            described(&join.table, &join.filter)
+        ),
+        Condition::First(First { tested, rows, greatest, .. }) => {
+            let end = if *greatest { "greatest" } else { "least" };
+            format!("{} IN <{end} {rows}>", stored.token_label(tested.column))
+        }
+    }
 }
 
 struct Printer<'a> {
@@ -53,6 +89,13 @@ impl Printer<'_> {
                     text += &format!(", search=[{}]", indexes.collect::<Vec<_>>().join(", "));
                 }
                 self.line(self.trusted, depth, text);
+                if !stored.conditions.is_empty() {
+                    self.line(self.trusted, depth + 1, CHECK.into());
+                    let all = stored.conditions.iter().map(|it| described(stored, it));
+                    let text =
+                        format!("Select, where it pays: {}", Vec::from_iter(all).join(" AND "));
+                    self.line(HOST, depth + 2, text);
+                }
                 return Ok(());
             }
         }
@@ -104,11 +147,7 @@ impl Printer<'_> {
         let table = tokens.stored.table();
         for (name, stored) in tokens.outputs(scan) {
             let label = match stored {
-                Some(column) => format!(
-                    "{}({})",
-                    column.protection.scheme(),
-                    tokens.stored.column_label(column.id)
-                ),
+                Some(column) => tokens.stored.token_label(column.id),
                 None => format!("ROW({})", table.name),
             };
             self.labels.insert(name, label);

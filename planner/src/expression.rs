@@ -7,9 +7,9 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{Cast, InList, TryCast};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use veilql_cryptoboxes::Reveals;
-use veilql_cryptoboxes::canonical::Position;
 use veilql_dialect::walk::has;
 use veilql_exec::OreComparison;
+use veilql_protocol::canonical::Position;
 use veilql_protocol::manifest::Encoding;
 
 use crate::constant::{Constants, position, uncast};

@@ -1,15 +1,20 @@
-//! Decides which of a query's operators run on the host, and rewrites those to ciphertext.
+//! Decides what the host does for a query, and rewrites that to ciphertext.
 //!
 //! The passes, in order:
 //!
 //! 1. `lineage` reads the plan just *before* DataFusion optimises it, and finds the PLAIN columns
 //!    that a protected column's constants could be copied onto.
 //! 2. `search` gives scans the searches of keyword indexes that their filters imply.
-//! 3. `place` walks the optimised plan upwards, and keeps on the host the largest subtrees that
-//!    tokens allow. Data that has entered the trusted stage never goes back.
-//! 4. `check` reads each host subtree afresh, and rejects any that shows more than the schema
-//!    declares.
-//! 5. `assemble` numbers the scans, and gathers the keys and hashes that each side needs.
+//! 3. `selection` gives scans the conditions that the host may select their rows by, under the trusted
+//!    stage's check. Every operator stays in the trusted plan.
+//! 4. `assemble` numbers the scans, and gathers the keys and hashes that each side needs.
+//!
+//! For a host that is trusted, two passes take the place of `selection`:
+//!
+//! - `place` walks the optimised plan upwards, and keeps on the host the largest subtrees that
+//!   tokens allow. Data that has entered the trusted stage never goes back.
+//! - `check` reads each host subtree afresh, and rejects any that shows more than the schema
+//!   declares.
 
 #![forbid(unsafe_code)]
 
@@ -26,18 +31,22 @@ mod ore;
 mod origins;
 mod place;
 mod scalar_subqueries;
+mod scans;
 mod search;
+mod selection;
+mod split_keys;
 mod subtree;
 mod table;
 mod uses;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use veilql_cryptoboxes::Keys;
 use veilql_enclave_ops::job::{Job, Settings};
+use veilql_protocol::Id;
 use veilql_protocol::host::HostPlan;
 
 pub use inline::MAX_INLINE_BYTES;
@@ -50,8 +59,14 @@ pub use uses::{Act, Use};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostShare {
     Nothing,
-    AllButFilters,
-    All,
+    /// Selections that the trusted stage checks. With `always`, even those that do not pay.
+    Checked {
+        always: bool,
+    },
+    /// Filters, joins, groups and sorts, which nothing checks.
+    Trusted {
+        filters: bool,
+    },
 }
 
 /// What a placement may use.
@@ -73,10 +88,24 @@ pub struct Placed {
 pub struct Assembled {
     pub job: Job,
     pub host: HostPlan,
+    pub due: Due,
+    /// Those that run unchecked.
     pub host_operators: BTreeSet<&'static str>,
     pub tables_read: BTreeSet<String>,
+    /// Of those tables.
+    pub format_1_splits: u64,
     /// As `table.column`.
     pub columns_read: BTreeSet<String>,
+}
+
+/// What the job must read, by the manifest. The client holds the trusted stage's account against it.
+#[derive(Clone, Default)]
+pub struct Due {
+    /// For each split of each sealed scan, whether the scan must open it. It need not if an index,
+    /// counts or `CLUSTER BY` can rule it out, or if the scan wants none of its columns.
+    pub splits: BTreeMap<(u32, Id), bool>,
+    /// Whether the plan has an operator that can leave a scan unfinished.
+    pub may_stop: bool,
 }
 
 impl Placed {
@@ -95,7 +124,13 @@ impl Placed {
         if allowed.host == HostShare::Nothing {
             return Ok(Self { plan: optimised });
         }
-        let mut placer = place::Placer::new(keys, lineage::Exposure::of(&analysed)?, allowed);
+        let exposure = lineage::Exposure::of(&analysed)?;
+        if let HostShare::Checked { always } = allowed.host {
+            return Ok(Self {
+                plan: selection::Selector { keys, exposure, always }.rewrite(optimised)?,
+            });
+        }
+        let mut placer = place::Placer::new(keys, exposure, allowed);
         let placed = placer.trusted(&optimised)?;
         if placer.inputs() == 0 {
             return Ok(Self { plan: optimised });

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator, lit};
-use veilql_cryptoboxes::canonical::Position;
-use veilql_cryptoboxes::{FrameAddress, Keys, Ore};
+use veilql_cryptoboxes::{KeyAddress, Keys, Ore};
 use veilql_exec::OreComparison;
+use veilql_protocol::canonical::Position;
 use veilql_protocol::manifest::{self, Encoding, Split, Table};
 use veilql_protocol::{Fault, Id};
 
 use crate::constant::{Constants, position};
 
 /// Each constant costs a comparison with every row, and shows the host more of their order.
-const MAX_LISTED: usize = 64;
+pub(crate) const MAX_LISTED: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct OreColumn {
@@ -33,7 +33,7 @@ pub(crate) fn boxes(
     keys: Keys,
 ) -> Result<Arc<[Ore]>, Fault> {
     let of_split = |split: &Split| {
-        let address = FrameAddress { table: table.id, column: Some(column.id), split: split.id };
+        let address = KeyAddress { table: table.id, column: Some(column.id), split: split.id };
         Ok(keys.column_key(split.key_of(column).unwrap_or(column.key))?.ore(address, encoding))
     };
     table.splits.iter().map(of_split).collect()

@@ -47,7 +47,8 @@ pub(crate) struct Placer<'a> {
 
 impl<'a> Placer<'a> {
     pub fn new(keys: Keys<'a>, exposure: Exposure, allowed: Allowed) -> Self {
-        let (filters, keeps_order) = (allowed.host == HostShare::All, allowed.host_order);
+        let (filters, keeps_order) =
+            (allowed.host == HostShare::Trusted { filters: true }, allowed.host_order);
         Self {
             keys,
             exposure,

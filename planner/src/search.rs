@@ -3,66 +3,38 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::split_binary;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, Projection, TableScan};
-use veilql_cryptoboxes::canonical::Position;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableScan};
 use veilql_cryptoboxes::keywords::Keyword;
 use veilql_enclave_ops::job::Search;
 use veilql_exec::MATCHES;
+use veilql_protocol::canonical::Position;
 use veilql_protocol::manifest::{Encoding, Protection};
 
 use crate::StoredTable;
-use crate::constant::{position, uncast};
+use crate::constant::position;
+use crate::scans::under_filter;
 
 /// Of AND within OR. A job's encoding does not nest without end.
-const MAX_DEPTH: usize = 16;
+pub(crate) const MAX_DEPTH: usize = 16;
 /// Each costs 2 KB of every split, so more would cost as much as a scan.
 const MAX_KEYWORDS: usize = 1024;
 
 pub(crate) fn use_indexes(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let narrow = |scan: &TableScan, stored: &StoredTable, predicate: &Expr| {
+        let search = Finder { scan, stored }.search(predicate, 0)?;
+        let keywords: usize = search.keywords().values().map(|it| it.len()).sum();
+        let mut stored = stored.clone();
+        stored.search = Some(Arc::new(search));
+        (keywords <= MAX_KEYWORDS).then_some(stored)
+    };
     plan.transform_up_with_subqueries(|node| {
-        let LogicalPlan::Filter(filter) = &node else { return Ok(Transformed::no(node)) };
-        let Some(input) = narrowed(&filter.input, &filter.predicate) else {
-            return Ok(Transformed::no(node));
-        };
-        node.map_children(|_| Ok(Transformed::yes(input.clone())))
+        Ok(under_filter(&node, narrow).map_or(Transformed::no(node), Transformed::yes))
     })
     .data()
-}
-
-fn narrowed(input: &LogicalPlan, predicate: &Expr) -> Option<LogicalPlan> {
-    match input {
-        LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
-            let mut stored = StoredTable::of(scan)?.clone();
-            let search = Finder { scan, stored: &stored }.search(predicate, 0)?;
-            if search.keywords().values().map(|it| it.len()).sum::<usize>() > MAX_KEYWORDS {
-                return None;
-            }
-            stored.search = Some(Arc::new(search));
-            let source = provider_as_source(Arc::new(stored));
-            Some(LogicalPlan::TableScan(TableScan { source, ..scan.clone() }))
-        }
-        // DataFusion computes there what the filter would repeat.
-        LogicalPlan::Projection(projection)
-            if matches!(*projection.input, LogicalPlan::TableScan(_)) =>
-        {
-            let inlined = predicate.clone().transform_up(|part| {
-                let index =
-                    part.try_as_col().and_then(|it| projection.schema.maybe_index_of_column(it));
-                Ok(index.map_or(Transformed::no(part), |it| {
-                    Transformed::yes(projection.expr[it].clone().unalias())
-                }))
-            });
-            let input = Arc::new(narrowed(&projection.input, &inlined.ok()?.data)?);
-            let (values, schema) = (projection.expr.clone(), projection.schema.clone());
-            Projection::try_new_with_schema(values, input, schema).ok().map(LogicalPlan::Projection)
-        }
-        _ => None,
-    }
 }
 
 struct Finder<'a> {
@@ -121,9 +93,7 @@ impl Finder<'_> {
     }
 
     fn indexed(&self, value: &Expr) -> Option<(u32, Encoding)> {
-        let schema = &self.scan.projected_schema;
-        let index = schema.maybe_index_of_column(uncast(value, schema).try_as_col()?)?;
-        let column = self.stored.scanned(self.scan).nth(index)?;
+        let column = self.stored.column_of(self.scan, value)?;
         let Protection::Keywords(encoding) = column.protection else { return None };
         Some((column.id, encoding))
     }

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::Result;
-use datafusion::logical_expr::{LogicalPlan, TableScan};
-use veilql_enclave_ops::job::{ROW_REFERENCE, Search};
+use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use veilql_enclave_ops::job::{Condition, ROW_REFERENCE, Search};
 use veilql_exec::plan::{NumberedTable, provider_of, scan_of};
+use veilql_protocol::Id;
 use veilql_protocol::manifest::{Column, Manifest, Protection, Table};
+
+use crate::constant::uncast;
 
 /// A table of the database, as the client plans with it. It takes no filters, so each stays a node
 /// that can be placed, and it cannot be scanned here.
@@ -17,6 +20,8 @@ pub struct StoredTable {
     schema: SchemaRef,
     /// Set for one scan, if indexes can narrow it.
     pub(crate) search: Option<Arc<Search>>,
+    /// For one scan, what the host may select its rows by. All of them hold.
+    pub(crate) conditions: Vec<Condition<Self>>,
 }
 
 #[derive(Clone, Debug)]
@@ -29,7 +34,12 @@ impl StoredTable {
     pub fn find(manifest: &Arc<Manifest>, name: &str) -> Option<Self> {
         let index = manifest.tables.iter().position(|table| table.name == name)?;
         let schema = Arc::new(manifest.tables[index].schema());
-        Some(Self { entry: Entry::Listed(manifest.clone(), index), schema, search: None })
+        Some(Self {
+            entry: Entry::Listed(manifest.clone(), index),
+            schema,
+            search: None,
+            conditions: Vec::new(),
+        })
     }
 
     /// Splits that a write has stored and not committed.
@@ -38,6 +48,7 @@ impl StoredTable {
             schema: Arc::new(table.schema()),
             entry: Entry::Unlisted(Arc::new(table)),
             search: None,
+            conditions: Vec::new(),
         }
     }
 
@@ -52,7 +63,8 @@ impl StoredTable {
             id: ROW_REFERENCE,
             field: Arc::new(Field::new(name, DataType::Int64, false)),
             max_characters: None,
-            key: table.footer_key,
+            // No split has the column, so this is never unwrapped.
+            key: Id([0; 16]),
             protection: Protection::Sealed,
         });
         Self::unlisted(table)
@@ -73,6 +85,25 @@ impl StoredTable {
     /// The columns that `scan` outputs.
     pub fn scanned<'a>(&'a self, scan: &TableScan) -> impl Iterator<Item = &'a Column> + use<'a> {
         projection(scan).into_iter().map(|index| &self.table().columns[index])
+    }
+
+    /// The column of `scan` that `value` is, seen through casts that lose nothing.
+    pub(crate) fn column_of(&self, scan: &TableScan, value: &Expr) -> Option<&Column> {
+        let schema = &scan.projected_schema;
+        self.scanned(scan).nth(schema.maybe_index_of_column(uncast(value, schema).try_as_col()?)?)
+    }
+
+    /// `None` if an index narrows the scan, which shows the host less.
+    pub(crate) fn with_condition(&self, condition: Condition<Self>) -> Option<Self> {
+        let mut narrowed = self.search.is_none().then(|| self.clone())?;
+        narrowed.conditions.push(condition);
+        Some(narrowed)
+    }
+
+    /// As `SCHEME(table.column)`.
+    pub(crate) fn token_label(&self, id: u32) -> String {
+        let column = self.table().columns.iter().find(|column| column.id == id);
+        format!("{}({})", column.map_or("?", |it| it.protection.scheme()), self.column_label(id))
     }
 
     /// Each column whose index is searched, as `table.column`, with its number of keywords.

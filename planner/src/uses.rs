@@ -7,9 +7,11 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, SortExpr, TableScan};
+use veilql_enclave_ops::job::{Condition, First, Tokens};
 use veilql_exec::OreComparison;
 use veilql_exec::plan::provider_of;
-use veilql_protocol::manifest::Protection;
+use veilql_protocol::manifest::{self, Protection};
+use veilql_protocol::selection::HostOperator;
 
 use crate::subtree::{HostInput, TokenTable};
 use crate::{StoredTable, origins};
@@ -52,6 +54,8 @@ pub enum Act {
     },
     /// The trusted stage opens these columns, in the rows that the host chose.
     Opens,
+    /// The trusted stage reads the column's counts, to check what the host selects.
+    ReadsCounts,
     /// The trusted stage looks so many keywords up in the column's index.
     Searches(usize),
     /// The trusted stage reads these columns by itself.
@@ -66,7 +70,10 @@ pub enum Act {
 impl Use {
     /// Whether it is the work of a host operator.
     pub fn is_hosted(&self) -> bool {
-        !matches!(self.act, Act::Opens | Act::Searches(_) | Act::Scans | Act::Prunes { .. })
+        !matches!(
+            self.act,
+            Act::Opens | Act::ReadsCounts | Act::Searches(_) | Act::Scans | Act::Prunes { .. }
+        )
     }
 }
 
@@ -122,6 +129,7 @@ impl Finder {
             for (column, keywords) in stored.searched() {
                 self.add("index search", vec![column], Act::Searches(keywords));
             }
+            stored.conditions.iter().for_each(|condition| self.selection(stored, condition));
             let columns: Vec<_> =
                 stored.scanned(scan).map(|it| stored.column_label(it.id)).collect();
             if !columns.is_empty() {
@@ -136,6 +144,47 @@ impl Finder {
             }
         }
         Ok(())
+    }
+
+    fn selection(&mut self, stored: &StoredTable, condition: &Condition<StoredTable>) {
+        for (id, leaf) in condition.leaves() {
+            let mut columns = vec![stored.column_label(id)];
+            let (operator, act) = match leaf {
+                Condition::In { values, tokens, .. } => {
+                    let (is_range, cuts) = (values.is_range(), values.cuts().len());
+                    let constants = if is_range { cuts } else { cuts / 2 };
+                    let is_plain =
+                        |it: &manifest::Column| it.id == id && it.protection == Protection::Plain;
+                    (
+                        HostOperator::Filter,
+                        match tokens {
+                            _ if cuts == 0 && values.nulls == values.has_least => Act::TestsInVain,
+                            _ if cuts == 0 => Act::TestsNull,
+                            Tokens::BySplit(_) => Act::Orders { constants, is_range },
+                            _ if stored.table().columns.iter().any(is_plain) => {
+                                Act::Evaluates(format!("{} against its constants", columns[0]))
+                            }
+                            _ if is_range => Act::Bounds,
+                            _ => Act::Matches(constants),
+                        },
+                    )
+                }
+                Condition::Joins(join) => {
+                    columns.push(join.table.column_label(join.key));
+                    (HostOperator::SemiJoin, Act::Compares { by_order: false })
+                }
+                Condition::First(First { operator: HostOperator::MinMax, .. }) => {
+                    (HostOperator::MinMax, Act::FindsExtreme)
+                }
+                Condition::First(First { rows, operator, .. }) => {
+                    (*operator, Act::Sorts { fetch: Some(*rows as usize), of_groups: false })
+                }
+                Condition::All(_) | Condition::Any(_) => continue,
+            };
+            self.add("counts", vec![columns[0].clone()], Act::ReadsCounts);
+            columns.sort();
+            self.add(operator.name(), columns, act);
+        }
     }
 
     fn host(&mut self, plan: &LogicalPlan) -> Result<()> {
@@ -310,6 +359,7 @@ impl Finder {
             ) => {
                 (*constants, *is_range) = (*constants + more, *is_range || *also);
             }
+            (Some(Act::ReadsCounts), _) => {}
             _ => self.uses.push(Use { operator, columns, act }),
         }
     }

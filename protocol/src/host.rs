@@ -1,7 +1,5 @@
 //! What the client asks of the host. The host sees all of it, and may answer with anything.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,10 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::manifest::Part;
+use crate::Fault;
 use crate::name::{Directory, ObjectName};
+use crate::selection::TokenSplit;
 use crate::stage::TrustedStage;
-use crate::{Fault, Id};
 
 /// The untrusted party. Every byte that the client gives it passes through these calls.
 #[async_trait]
@@ -58,7 +56,7 @@ pub struct Listed {
     pub unix_millis: i64,
 }
 
-/// The host's share of a query.
+/// The share of a query that the host runs unchecked. It is empty unless the host is trusted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostPlan {
     /// The subtrees that feed the trusted stage, as serialised logical plans.
@@ -66,22 +64,6 @@ pub struct HostPlan {
     /// The tables that they scan, by number.
     pub tables: Vec<Vec<TokenSplit>>,
     pub partitions: u32,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TokenSplit {
-    pub id: Id,
-    pub rows: u32,
-    /// The columns that the plan reads, by their stored names.
-    pub columns: BTreeMap<String, TokenChunk>,
-    pub footer: Part,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TokenChunk {
-    pub part: Part,
-    /// How many different tokens it has, which the host could count for itself.
-    pub distinct: Option<u32>,
 }
 
 /// The column of a token scan that holds each row's [`RowReference`].
@@ -114,14 +96,4 @@ impl RowReference {
     pub fn unpack(packed: i64) -> Self {
         Self { split: (packed >> 32) as u32, row: packed as u32 }
     }
-}
-
-/// The size of a byte range, as an index.
-pub fn span(range: &Range<u64>) -> usize {
-    index(range.end.saturating_sub(range.start))
-}
-
-/// An offset into something that is in memory. It saturates, so a bounds check still fails.
-pub fn index(offset: u64) -> usize {
-    usize::try_from(offset).unwrap_or(usize::MAX)
 }

@@ -4,16 +4,33 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// The newest stored format that this release reads, and the one that it writes.
-pub const FORMAT_VERSION: u16 = 1;
-/// AES-256-GCM-SIV, HKDF-SHA-256 and BLAKE3.
+/// Every format is read, and the newest is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Format {
+    /// Whoever has a column's key can forge its rows, and no split has counts.
+    One = 1,
+    Two = 2,
+}
+
+impl Format {
+    pub const NEWEST: Self = Self::Two;
+
+    pub fn numbered(number: u16) -> Option<Self> {
+        [Self::One, Self::Two].into_iter().find(|format| *format as u16 == number)
+    }
+}
+
+/// AES-256, HKDF-SHA-256, BLAKE3 and Ed25519, in the modes that the format gives.
 pub const ALGORITHM: u8 = 1;
 
 pub const HEADER_BYTES: usize = 10;
+/// Format 1 seals an extent in frames, each with a tag.
 pub const FRAME_BYTES: u64 = 64 << 10;
 pub const TAG_BYTES: u64 = 16;
-/// Parquet's leading magic number, which comes before the first column.
+/// Parquet's leading magic number, which is not stored.
 pub const PARQUET_MAGIC_BYTES: u64 = 4;
+/// The most rows in a page of a table whose rows are looked up.
+pub const LOOKUP_PAGE_ROWS: u32 = 1024;
 
 #[derive(Clone, Copy)]
 pub enum ObjectKind {
@@ -22,9 +39,9 @@ pub enum ObjectKind {
 }
 
 /// The first bytes of a manifest or a sealed split.
-pub fn header(kind: ObjectKind) -> [u8; HEADER_BYTES] {
+pub fn header(format: Format, kind: ObjectKind) -> [u8; HEADER_BYTES] {
     let mut header = *b"VEILQL\0\0\0\0";
-    header[6..8].copy_from_slice(&FORMAT_VERSION.to_be_bytes());
+    header[6..8].copy_from_slice(&(format as u16).to_be_bytes());
     header[8] = ALGORITHM;
     header[9] = kind as u8;
     header
@@ -48,58 +65,65 @@ pub fn padded(length: u64) -> u64 {
     length.next_multiple_of(1 << (exponent - exponent.ilog2() - 1))
 }
 
-/// A run of a sealed split's Parquet bytes that has a key of its own: one column, or the footer.
+/// A run of a sealed split that is padded and encrypted by itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
-    /// Its place in the Parquet file.
+    /// Its place in the Parquet file, or in the table of counts, that it is part of.
     pub plain: Range<u64>,
-    /// Where its first frame starts in the stored object.
+    /// Where it starts in the stored object.
     pub offset: u64,
+    pub format: Format,
 }
 
 impl Extent {
-    /// Lays out a split from the lengths of its columns and its footer. The footer is stored
-    /// first, so that one read gets it and the header.
-    pub fn lay_out(columns: impl IntoIterator<Item = u64>, footer: u64) -> (Vec<Self>, Self) {
-        let mut start = PARQUET_MAGIC_BYTES;
-        let mut offset = HEADER_BYTES as u64 + stored_length(footer);
-        let place = |length| {
-            let extent = Self { plain: start..start + length, offset };
-            start += length;
-            offset += stored_length(length);
-            extent
-        };
-        let columns = columns.into_iter().map(place).collect();
-        (columns, Self { plain: start..start + footer, offset: HEADER_BYTES as u64 })
-    }
-
     pub fn length(&self) -> u64 {
         self.plain.end - self.plain.start
     }
 
-    /// The frames that hold `range` of the Parquet file. A read of the last byte takes all the
-    /// padding with it, so that reads do not show where the data ends.
-    pub fn frames(&self, range: &Range<u64>) -> Range<u64> {
-        let end = if range.end == self.plain.end {
-            padded(self.length())
-        } else {
-            range.end - self.plain.start
-        };
-        (range.start - self.plain.start) / FRAME_BYTES..end.div_ceil(FRAME_BYTES)
+    /// What must be opened to get `range`, counted from the extent's start. A read of the last byte
+    /// takes all the padding with it, so that reads do not show where the data ends.
+    pub fn covering(&self, range: &Range<u64>) -> Range<u64> {
+        let (start, whole) = (range.start - self.plain.start, padded(self.length()));
+        let end = if range.end == self.plain.end { whole } else { range.end - self.plain.start };
+        match self.format {
+            Format::One => {
+                start - start % FRAME_BYTES..whole.min(end.next_multiple_of(FRAME_BYTES))
+            }
+            Format::Two => start..end,
+        }
     }
 
-    /// Where `frames` lie in the stored object.
-    pub fn stored(&self, frames: &Range<u64>) -> Range<u64> {
-        let total = stored_length(self.length());
-        let position = |frame| self.offset + total.min(frame * (FRAME_BYTES + TAG_BYTES));
-        position(frames.start)..position(frames.end)
+    /// Where a result of [`Self::covering`] lies in the stored object.
+    pub fn stored(&self, covering: &Range<u64>) -> Range<u64> {
+        let position = |at: u64| match self.format {
+            Format::One => self.offset + at + at.div_ceil(FRAME_BYTES) * TAG_BYTES,
+            Format::Two => self.offset + at,
+        };
+        position(covering.start)..position(covering.end)
+    }
+
+    pub fn stored_whole(&self) -> Range<u64> {
+        self.stored(&self.covering(&self.plain))
     }
 }
 
-/// The stored size of an extent of `length` bytes, padding and tags included.
-pub fn stored_length(length: u64) -> u64 {
-    let padded = padded(length);
-    padded + padded.div_ceil(FRAME_BYTES) * TAG_BYTES
+/// Where the parts of a sealed split lie.
+pub struct SplitLayout {
+    /// In format 1 the columns share one.
+    pub footer: Option<Extent>,
+    pub columns: Vec<ColumnLayout>,
+    pub end: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ColumnLayout {
+    /// Placed as if the split were one Parquet file.
+    pub pages: Extent,
+    /// Placed in the column's own Parquet file.
+    pub footer: Option<Extent>,
+    pub counts: Option<Extent>,
+    /// The stored bytes of its keyword index.
+    pub index: Option<Range<u64>>,
 }
 
 /// The sizes of a keyword index: a dictionary of buckets, then an array of blocks. Each of those is
@@ -135,6 +159,16 @@ impl IndexShape {
     }
 }
 
+/// The size of a byte range, as an index.
+pub fn span(range: &Range<u64>) -> usize {
+    index(range.end.saturating_sub(range.start))
+}
+
+/// An offset into something that is in memory. It saturates, so a bounds check still fails.
+pub fn index(offset: u64) -> usize {
+    usize::try_from(offset).unwrap_or(usize::MAX)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,17 +179,5 @@ mod tests {
             assert!((length..=length + length * 12 / 100).contains(&padded(length)));
         }
         assert_eq!([0, 255, 1000, 1_000_000].map(padded), [256, 256, 1024, 1_015_808]);
-    }
-
-    #[test]
-    fn extents_tile_the_object() {
-        let (columns, footer) = Extent::lay_out([10, 4_300_000, 65_536], 700);
-        let mut next = HEADER_BYTES as u64;
-        for extent in std::iter::once(&footer).chain(&columns) {
-            let stored = extent.stored(&extent.frames(&extent.plain));
-            assert_eq!(stored, next..next + stored_length(extent.length()));
-            next = stored.end;
-        }
-        assert_eq!(footer.plain.start, 4 + 10 + 4_300_000 + 65_536);
     }
 }

@@ -2,19 +2,22 @@
 //!
 //! | Boundary | Module | Versioned by |
 //! |---|---|---|
-//! | client and store | [`name`], [`manifest`], [`layout`], [`words`], [`ore`] | [`layout::FORMAT_VERSION`] |
+//! | client and store | [`name`], [`manifest`], [`layout`], [`hash_tree`], [`canonical`], [`counts`], [`words`], [`ore`] | [`layout::Format`] |
 //! | client and host | [`host`] | [`PROTOCOL_VERSION`] |
 //! | client and cluster | [`cluster`] | [`PROTOCOL_VERSION`] |
-//! | host and trusted stage | [`stage`], carried by [`link`] for an enclave | [`PROTOCOL_VERSION`] |
+//! | host and trusted stage | [`stage`] and [`selection`], carried by [`link`] for an enclave | [`PROTOCOL_VERSION`] |
 //!
 //! Stored formats are kept readable for ever. The protocol is not: client, host and enclave must
 //! have the same [`PROTOCOL_VERSION`].
 
 #![forbid(unsafe_code)]
 
+pub mod canonical;
 pub mod cluster;
+pub mod counts;
 pub mod encoding;
 mod fault;
+pub mod hash_tree;
 pub mod host;
 mod id;
 pub mod layout;
@@ -22,14 +25,16 @@ pub mod link;
 pub mod manifest;
 pub mod name;
 pub mod ore;
+pub mod selection;
 pub mod stage;
+pub mod values;
 pub mod words;
 
 pub use fault::{Fault, FaultKind, with_causes};
 pub use id::{Digest, Id};
 
 /// Raised whenever a message, or the DataFusion version that plans are serialised with, changes.
-pub const PROTOCOL_VERSION: u32 = 5;
+pub const PROTOCOL_VERSION: u32 = 6;
 
 /// Locks a mutex whose contents stay consistent even if a holder panicked.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

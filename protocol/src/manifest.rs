@@ -11,7 +11,13 @@ use arrow::datatypes::{DataType, FieldRef, Schema};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::layout::{self, Extent, HEADER_BYTES, IndexShape};
+pub use crate::canonical::Encoding;
+use crate::canonical::{narrowest, widened};
+use crate::counts::{Counts, Keying};
+use crate::hash_tree::HashTree;
+use crate::layout::{
+    ColumnLayout, Extent, Format, HEADER_BYTES, IndexShape, PARQUET_MAGIC_BYTES, SplitLayout,
+};
 use crate::{Digest, Id, words};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -108,8 +114,6 @@ pub struct Table {
     pub id: Id,
     pub name: String,
     pub columns: Vec<Column>,
-    /// Seals the Parquet footers of new splits.
-    pub footer_key: Id,
     pub compressed: bool,
     pub splits: Vec<Split>,
     /// Raised when rows change, and not when they are only stored anew.
@@ -148,8 +152,7 @@ impl Table {
         let sealed = |stored: &SealedColumn| {
             self.columns.iter().any(|it| it.id == stored.column && it.key == stored.key)
         };
-        split.footer_key == self.footer_key
-            && split.columns.iter().all(sealed)
+        split.columns.iter().all(sealed)
             && self.columns.iter().all(|column| split.has_tokens_of(column))
     }
 
@@ -161,9 +164,9 @@ impl Table {
         let stored = self.splits.iter().flat_map(|split| {
             let tokens = split.tokens.iter().flat_map(|file| &file.columns);
             let sealed = split.columns.iter().map(|column| column.key);
-            sealed.chain(tokens.filter_map(|column| column.key)).chain([split.footer_key])
+            sealed.chain(tokens.filter_map(|column| column.key)).chain(split.footer_key)
         });
-        declared.chain(stored).chain([self.footer_key])
+        declared.chain(stored)
     }
 }
 
@@ -183,6 +186,18 @@ pub struct Column {
 impl Column {
     pub fn data_type(&self) -> &DataType {
         self.field.data_type()
+    }
+
+    /// How its values are counted, if the host can select by them.
+    pub fn keying(&self) -> Option<Keying> {
+        let (encoding, lower, ordered) = match &self.protection {
+            Protection::Sealed | Protection::Keywords(_) => return None,
+            Protection::Det(tokens) => (tokens.encoding, tokens.lower, false),
+            Protection::Ope(tokens) => (tokens.encoding, tokens.lower, true),
+            Protection::Ore(encoding) => (*encoding, false, true),
+            Protection::Plain => (widened(narrowest(self.data_type())?), false, true),
+        };
+        Some(Keying { encoding, lower, ordered })
     }
 }
 
@@ -245,58 +260,60 @@ pub struct Tokens {
     pub lower: bool,
 }
 
-/// How a value becomes the bit string that a token is made from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Encoding {
-    Boolean,
-    /// A signed count of 10^-`scale`.
-    Number {
-        scale: i8,
-        bits: u16,
-    },
-    Float {
-        bits: u16,
-    },
-    /// Days since 1970.
-    Date,
-    /// A count of 10^-`digits` seconds since 1970: in UTC if `zoned`, else on the wall clock.
-    Timestamp {
-        digits: u8,
-        zoned: bool,
-    },
-    Text,
-    Binary,
-}
-
-/// A run of rows, stored as one Parquet row group.
+/// A run of rows, whose columns are stored in one object.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Split {
     pub id: Id,
     pub rows: u32,
     /// In file order. A SEALED column that was added later is absent, and NULL.
     pub columns: Vec<SealedColumn>,
-    pub footer_key: Id,
-    pub footer_length: u64,
+    /// Absent in format 1.
+    #[serde(default)]
+    pub tree: Option<HashTree>,
+    /// Only in format 1, whose columns share a footer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footer_key: Option<Id>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footer_length: Option<u64>,
     /// Absent when every column is SEALED or KEYWORDS.
     pub tokens: Option<TokenFile>,
 }
 
 impl Split {
-    /// The extents of [`Self::columns`], and the footer's.
-    pub fn extents(&self) -> (Vec<Extent>, Extent) {
-        Extent::lay_out(self.columns.iter().map(|column| column.length), self.footer_length)
+    pub fn format(&self) -> Format {
+        if self.tree.is_some() { Format::Two } else { Format::One }
     }
 
-    /// Each index, with its column and its place in the sealed object. They follow the extents.
-    pub fn indexes(&self) -> impl Iterator<Item = (&SealedColumn, &Index, Range<u64>)> {
-        let lengths = self.columns.iter().map(|column| column.length).chain([self.footer_length]);
-        let mut end = HEADER_BYTES as u64 + lengths.map(layout::stored_length).sum::<u64>();
-        self.columns.iter().filter_map(move |column| {
-            let (index, start) = (column.index.as_ref()?, end);
+    /// Footers come first, so that one read gets them all. Then come pages, counts and indexes.
+    pub fn layout(&self) -> SplitLayout {
+        let mut end = HEADER_BYTES as u64;
+        let mut place = |start: u64, length: u64| {
+            let extent =
+                Extent { plain: start..start + length, offset: end, format: self.format() };
+            end = extent.stored_whole().end;
+            extent
+        };
+        let all_pages: u64 = self.columns.iter().map(|column| column.length).sum();
+        let footer = self.footer_length.map(|it| place(PARQUET_MAGIC_BYTES + all_pages, it));
+        let own =
+            |it: &SealedColumn| Some(place(PARQUET_MAGIC_BYTES + it.length, it.footer_length?));
+        let footers = Vec::from_iter(self.columns.iter().map(own));
+
+        let (mut columns, mut start) = (Vec::new(), PARQUET_MAGIC_BYTES);
+        for (column, footer) in self.columns.iter().zip(footers) {
+            let pages = place(start, column.length);
+            start = pages.plain.end;
+            columns.push(ColumnLayout { pages, footer, counts: None, index: None });
+        }
+        for (column, layout) in self.columns.iter().zip(&mut columns) {
+            layout.counts = column.counts.map(|counts| place(0, counts.length()));
+        }
+        for (column, layout) in self.columns.iter().zip(&mut columns) {
+            let Some(index) = &column.index else { continue };
+            layout.index = Some(end..end + index.shape.stored_length());
             end += index.shape.stored_length();
-            Some((column, index, start..end))
-        })
+        }
+        SplitLayout { footer, columns, end }
     }
 
     /// The key that the column is sealed under here.
@@ -320,8 +337,14 @@ impl Split {
 pub struct SealedColumn {
     pub column: u32,
     pub key: Id,
+    /// Of its pages.
     pub length: u64,
+    /// Absent in format 1.
+    #[serde(default)]
+    pub footer_length: Option<u64>,
     pub statistics: ColumnStatistics,
+    #[serde(default)]
+    pub counts: Option<Counts>,
     #[serde(default)]
     pub index: Option<Index>,
 }
@@ -366,7 +389,7 @@ pub struct TokenColumn {
     pub part: Part,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
     pub range: Range<u64>,
     pub digest: Digest,

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::selection::{HostOperator, TokenSource, TokenTest};
 use crate::{Fault, Id};
 
 /// The trusted stage, as the host sees it: in the client's process, or in an enclave.
@@ -32,6 +33,10 @@ pub trait HostPort: Send + Sync {
 pub enum Request {
     /// These ranges of a sealed split, joined together.
     Read { split: Id, ranges: Vec<Range<u64>> },
+    /// The rows whose tokens pass, ascending and [packed](crate::selection::pack_rows).
+    Select { tokens: Box<TokenSource>, test: TokenTest },
+    /// The tokens of these rows, as a CBOR array. The stage has no key to make them.
+    Tokens { tokens: Box<TokenSource>, rows: Vec<u32> },
     /// The host's guess at how many rows an input has, as an `Option<u64>` in CBOR.
     Estimate { input: u32 },
     /// The next batches of an input, as Arrow IPC; nothing at its end.
@@ -123,12 +128,16 @@ pub struct SplitAccount {
     pub scan: u32,
     pub split: Id,
     pub outcome: SplitOutcome,
+    /// Whether the scan came to it, and read at least its footers.
+    pub was_opened: bool,
+    /// The selections that the host made in it, all of which passed their checks.
+    pub selections: Vec<HostOperator>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SplitOutcome {
     Read,
-    /// Authenticated statistics, or an index, made reading it needless.
+    /// Authenticated statistics, counts or an index made reading it needless.
     Pruned,
     /// A trusted operator, such as LIMIT, stopped the scan first.
     Abandoned,

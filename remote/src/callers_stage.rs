@@ -9,7 +9,7 @@ use futures::FutureExt;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use veilql_protocol::Fault;
-use veilql_protocol::host::span;
+use veilql_protocol::layout::span;
 use veilql_protocol::stage::{HostPort, Request, TrustedStage};
 
 use crate::wire::{Down, Incoming, Outgoing, Up, out_of_turn, too_large};
@@ -68,7 +68,11 @@ fn vet(request: &Request, limit: usize) -> Result<(), Fault> {
         {
             Err(too_large(limit))
         }
-        Request::Read { .. } | Request::Estimate { .. } | Request::Pull { .. } => Ok(()),
+        Request::Read { .. }
+        | Request::Select { .. }
+        | Request::Tokens { .. }
+        | Request::Estimate { .. }
+        | Request::Pull { .. } => Ok(()),
         // The caller keeps its own spills and output.
         _ => Err(out_of_turn()),
     }

@@ -6,7 +6,9 @@ mod private_shuffle;
 use serde_json::Value;
 use veilql::{ErrorKind, Integrity};
 
-use crate::support::{Nodes, Ran, Scratch, Server, cells, eventually, refused, rows};
+use crate::support::{
+    ALWAYS_SELECT, Nodes, Ran, Scratch, Server, TRUST_HOST, cells, eventually, refused, rows,
+};
 
 const TABLE: &str = "CREATE TABLE t (k INT ENCRYPTED WITH DET, v BIGINT);
     INSERT INTO t SELECT v % 7, v FROM range(4000) r(v)";
@@ -66,12 +68,15 @@ async fn explain_shows_the_stages_and_what_the_shuffle_leaks() {
     assert!(explained("EXPLAIN ANALYZE").await.contains("bytes_sent="));
 
     // The subquery's host operators count as the statement's.
-    let output = database
-        .sql("SELECT count(*) FROM t WHERE v < (SELECT min(v) FROM t WHERE k = 5)")
-        .await
-        .unwrap();
-    assert_eq!(cells(&output.batches), [["5"]]);
-    assert!(output.receipt.host_operators.contains(&"filter".to_owned()));
+    for (setting, operator) in
+        [(ALWAYS_SELECT, "filter: counted and rechecked"), (TRUST_HOST, "filter")]
+    {
+        rows(&database, setting).await;
+        let query = "SELECT count(*) FROM t WHERE v < (SELECT min(v) FROM t WHERE k = 5)";
+        let output = database.sql(query).await.unwrap();
+        assert_eq!(cells(&output.batches), [["5"]]);
+        assert!(output.receipt.host_operators.contains(&operator.to_owned()));
+    }
 }
 
 #[tokio::test]
@@ -87,6 +92,7 @@ async fn host_joins_that_mark_their_left_side_are_not_divided() {
     let alone = scratch.create_with(20, &tables.concat()).await;
     let nodes = Nodes::start(&scratch, &[]);
     let database = nodes.open(&scratch).await;
+    rows(&database, TRUST_HOST).await;
     let both = "SELECT b.k, b.x FROM b LEFT JOIN c ON b.k = c.k";
     for query in [
         format!("SELECT x FROM a WHERE k NOT IN (SELECT k FROM ({both})) ORDER BY x"),

@@ -22,11 +22,13 @@ use run::compare;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
-    Default,
+    /// The host selects wherever it can, and is checked.
+    Checked,
+    Trusted,
     /// Each query runs as it would after running out of memory.
     Retried,
     Searchable,
-    /// With the private shuffle for every other seed.
+    /// Every other seed has the private shuffle, and a host that is not trusted.
     Cluster,
 }
 
@@ -47,20 +49,27 @@ const HOSTS_SHARE: [(&str, usize); 7] = [
     ("sort", 1),
 ];
 
+const CHECKED_SHARE: [(&str, usize); 2] = [("rows", 40), ("filter: counted and rechecked", 15)];
+
 #[tokio::test]
 async fn client() {
-    assert_shares(&compare(Placement::Client, 0..14, Mode::Default).await, &HOSTS_SHARE);
+    assert_shares(&compare(Placement::Client, 0..10, Mode::Checked).await, &CHECKED_SHARE);
+}
+
+#[tokio::test]
+async fn trusted() {
+    assert_shares(&compare(Placement::Client, 14..22, Mode::Trusted).await, &HOSTS_SHARE);
 }
 
 #[tokio::test]
 async fn emulated() {
-    assert_shares(&compare(Placement::Emulated, 14..22, Mode::Default).await, &HOSTS_SHARE);
+    assert_shares(&compare(Placement::Emulated, 10..14, Mode::Checked).await, &CHECKED_SHARE);
 }
 
 #[tokio::test]
 async fn after_running_out_of_memory() {
     let shares = compare(Placement::Client, 22..27, Mode::Retried).await;
-    assert!(shares["rows"] >= 40 && !shares.contains_key("scan"), "{shares:?}");
+    assert!(shares["rows"] >= 40 && shares.len() == 1, "{shares:?}");
 }
 
 #[tokio::test]
@@ -74,5 +83,5 @@ async fn keywords_and_ore() {
 #[tokio::test]
 async fn on_a_cluster() {
     let shares = compare(Placement::Emulated, 38..40, Mode::Cluster).await;
-    assert_shares(&shares, &[("rows", 40), ("join", 4)]);
+    assert_shares(&shares, &[("rows", 40), ("join", 2), (CHECKED_SHARE[1].0, 5)]);
 }

@@ -10,7 +10,7 @@ use super::engines::Engines;
 use super::generator::{Generator, TABLES};
 use super::statement::{Kind, Statement};
 use super::verdict::{Outcome, Totals, Verdict};
-use crate::support::{rows, seeds};
+use crate::support::{ALWAYS_SELECT, rows, seeds};
 
 /// A manifest lists every commit, so a long run starts afresh now and then.
 const SEEDS_PER_DATABASE: usize = 50;
@@ -65,7 +65,14 @@ impl Run {
         };
         let script = generator.script();
         let shuffle = if self.seed.is_multiple_of(2) { "ordinary" } else { "private" };
-        rows(&engines.database, &format!("SET veilql.shuffle = '{shuffle}'")).await;
+        let is_trusted = match mode {
+            Mode::Cluster | Mode::Searchable => self.seed.is_multiple_of(2),
+            _ => mode == Mode::Trusted,
+        };
+        let integrity = if is_trusted { "trust-host" } else { "default" };
+        let settings =
+            format!("SET veilql.shuffle = '{shuffle}'; SET veilql.integrity = '{integrity}'");
+        rows(&engines.database, &format!("{settings}; {ALWAYS_SELECT}")).await;
         let drops = TABLES.map(|table| format!("DROP TABLE IF EXISTS {table}"));
         for setup in drops.iter().chain(&script.setup) {
             if let Err(error) = engines.set_up(setup).await {

@@ -86,7 +86,10 @@ fn an_analysts_queries_give_duckdbs_answers() {
         }
         let receipts = lines(&std::fs::read_to_string(scratch.path("receipts")).unwrap());
         assert!(receipts.iter().all(|receipt| receipt["enclave"] == enclave), "{receipts:?}");
-        let used_host = receipts.iter().filter(|receipt| receipt["integrity"] == "host-computed");
-        assert!(used_host.count() >= 10, "{receipts:?}");
+        assert!(receipts.iter().all(|receipt| receipt["integrity"] == "verified"), "{receipts:?}");
+        assert!(
+            receipts.iter().any(|receipt| receipt["host_operators"][0].is_string()),
+            "{receipts:?}"
+        );
     }
 }

@@ -1,11 +1,14 @@
 //! Databases that releases wrote. Every later release must open them, so no file in the numbered
-//! folders may ever change. `1.sql` made the tables in `1/`.
+//! folders may ever change. `1.sql` made the tables in `1/`, and `1-types.sql` those in `1-types/`.
+
+mod upgrade;
 
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use veilql::Integrity;
+use veilql_protocol::manifest::Index;
 
-use crate::support::{Ran, Reader, Scratch, cells, field, repository, rows};
+use crate::support::{Ran, Reader, Scratch, TRUST_HOST, cells, field, repository, rows};
 
 const RECOVERY_KEY: &str =
     "VEILQL-RECOVERY-C326DDC4-28B29352-7E0EC14A-21F46D5A-BDC05185-E6E025F0-F9EF9C27-DD75D870";
@@ -28,6 +31,7 @@ async fn format_1_opens_whole_and_can_be_changed() {
     assert_eq!(rows(&database, "SELECT * FROM people ORDER BY id").await, PEOPLE);
     assert_eq!(rows(&database, "SELECT * FROM visits_of ORDER BY 1").await, ["1|2", "4|1"]);
     // Today's tokens must match the stored ones.
+    rows(&database, TRUST_HOST).await;
     for (test, id) in [
         ("id = 4", "4"),
         ("lower(name) = 'zoë'", "1"),
@@ -44,7 +48,8 @@ async fn format_1_opens_whole_and_can_be_changed() {
     }
     // So must today's labels and left ciphertexts. Words need the Unicode versions of their day.
     let notes = Reader::of(&scratch).manifest().table("notes").unwrap().splits[0].clone();
-    let by_word = if notes.indexes().all(|(_, index, _)| index.is_usable()) { 1 } else { 3 };
+    let by_word =
+        if notes.columns.iter().flat_map(|it| &it.index).all(Index::is_usable) { 1 } else { 3 };
     for (test, id, read) in [
         ("id = 3", "3", 1),
         ("body = 'Straße'", "1", by_word),
@@ -85,21 +90,27 @@ async fn format_1_opens_whole_and_can_be_changed() {
 #[test]
 fn the_specification_is_enough_to_read_the_rows() {
     let scratch = format_1();
-    let reader = Reader::of(&scratch);
-    let table = &field(&reader.body, "tables").as_array().unwrap()[0];
-    assert_eq!(field(table, "name").as_text(), Some("people"));
-    let mut found = Vec::new();
-    for split in field(table, "splits").as_array().unwrap() {
-        let file = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(
-            reader.parquet(&scratch, table, split),
-        ));
-        let batches: Vec<_> = file.unwrap().build().unwrap().map(Result::unwrap).collect();
-        found.extend(cells(&batches).into_iter().map(|mut row| {
-            row.resize(10, "NULL".to_owned());
-            row.join("|")
-        }));
+    for format in [1, 2] {
+        let reader = Reader::of(&scratch);
+        let table = &field(&reader.body, "tables").as_array().unwrap()[0];
+        assert_eq!(field(table, "name").as_text(), Some("people"));
+        let mut found = Vec::new();
+        for split in field(table, "splits").as_array().unwrap() {
+            let files = reader.parquet(&scratch, table, split).into_iter().map(|file| {
+                let file = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(file)).unwrap();
+                cells(&Vec::from_iter(file.build().unwrap().map(Result::unwrap)))
+            });
+            let files = Vec::from_iter(files);
+            assert_eq!(files.len(), if format == 1 { 1 } else { 10 });
+            found.extend((0..files[0].len()).map(|row| {
+                let mut row = Vec::from_iter(files.iter().flat_map(|file| file[row].clone()));
+                row.resize(10, "NULL".to_owned());
+                row.join("|")
+            }));
+        }
+        assert_eq!(found, PEOPLE);
+        scratch.run(&["upgrade", "db"]).succeeded();
     }
-    assert_eq!(found, PEOPLE);
 }
 
 #[test]

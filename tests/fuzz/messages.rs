@@ -11,10 +11,11 @@ use futures::{FutureExt, StreamExt, stream};
 use veilql::{ErrorKind, Placement};
 use veilql_cryptoboxes::handover::{Inbox, OwnerKey, Recipient};
 use veilql_cryptoboxes::stream::{JobKey, Purpose};
-use veilql_cryptoboxes::{FrameAddress, MasterKey, random_id};
+use veilql_cryptoboxes::{KeyAddress, MasterKey, random_id};
 use veilql_protocol::encoding::{from_cbor, from_ipc, to_cbor};
+use veilql_protocol::hash_tree::HashTree;
 use veilql_protocol::host::Host;
-use veilql_protocol::layout::Extent;
+use veilql_protocol::layout::{Extent, Format};
 use veilql_protocol::link::{HostCall, Link};
 use veilql_protocol::manifest::Manifest;
 use veilql_protocol::name::ObjectName;
@@ -23,7 +24,7 @@ use veilql_protocol::{Digest, Fault, PROTOCOL_VERSION};
 use veilql_remote::{Credentials, RemoteHost};
 
 use super::{assert_no_bug, bytes_like};
-use crate::support::{HOST_TOKEN, Message, Reader, Scratch, Server, rows};
+use crate::support::{HOST_TOKEN, Message, Reader, Scratch, Server, TRUST_HOST, rows};
 
 const SETUP: &str = "CREATE TABLE t (k INT ENCRYPTED WITH OPE, v TEXT, p INT PLAIN);
     INSERT INTO t VALUES (1, 'a', 1), (2, 'b', 2), (3, NULL, 3)";
@@ -57,16 +58,22 @@ async fn manifests() {
 }
 
 #[test]
-fn frames_and_jobs() {
+fn extents_and_jobs() {
     let (master, mut manifest) = (MasterKey::generate(random_id()), Manifest::default());
     let id = master.add_column_key(&mut manifest.keys);
-    let address = FrameAddress { table: id, column: None, split: id };
-    let key = master.keys(&manifest).column_key(id).unwrap().frame_key(address);
-    let (extent, mut stored) = (Extent { plain: 0..100, offset: 0 }, Vec::new());
-    key.clone().seal(&[7; 100], &mut stored);
-    assert!(key.open(&extent, &(0..1), &stored).is_ok());
+    let address = KeyAddress { table: id, column: None, split: id };
+    let key = master.keys(&manifest).column_key(id).unwrap().extent_key(address);
+    let (extent, mut stored) =
+        (Extent { plain: 0..3000, offset: 0, format: Format::Two }, Vec::new());
+    key.seal(&[7; 3000], &mut stored);
+    let tree = HashTree::append_to(&mut stored, 1024);
+    let open = |stored: Vec<u8>| {
+        let checked = tree.check_whole(&stored.into())?;
+        key.open(&extent, &extent.covering(&extent.plain), &checked).ok()
+    };
+    assert_eq!(open(stored.clone()).unwrap()[..3000], [7; 3000]);
     for (seed, stored) in bytes_like(&[stored], 0..3000) {
-        assert!(key.open(&extent, &(0..1), &stored).is_err(), "seed {seed}");
+        assert!(open(stored.to_vec()).is_none(), "seed {seed}");
     }
 
     let key = JobKey::generate();
@@ -134,7 +141,7 @@ async fn plan_and_batch(
     scratch: &Scratch,
 ) -> (veilql::Database, crate::support::TestHost, [Vec<u8>; 2]) {
     let (database, host) = scratch.create_watched(Placement::Client).await;
-    rows(&database, SETUP).await;
+    rows(&database, &format!("{SETUP}; {TRUST_HOST}")).await;
     let seen = Arc::new(Mutex::new([Vec::new(), Vec::new()]));
     let noted = seen.clone();
     host.cheat(move |message| match message {

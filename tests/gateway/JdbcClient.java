@@ -27,6 +27,9 @@ public final class JdbcClient {
             checkQueries(connection);
             checkCatalog(connection.getMetaData());
 
+            for (Connection each : List.of(connection, other)) {
+                each.createStatement().execute("SET veilql.host_filters = 'always'");
+            }
             String strict = "SET veilql.integrity = 'strict'";
             connection.createStatement().execute(strict);
             expect(List.of(false, true), List.of(usesHost(connection), usesHost(other)));

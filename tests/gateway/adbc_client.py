@@ -117,6 +117,8 @@ def check_catalog(connection: Any) -> None:
 
 def check_settings(cursor: Any) -> None:
     with connect(username="any", password=TOKEN) as other, other.cursor() as second:
+        for session in (cursor, second):
+            session.execute("SET veilql.host_filters = 'always'")
         cursor.execute("SET veilql.integrity = 'strict'")
         assert (uses_host(cursor), uses_host(second)) == (False, True)
         cursor.execute("SET veilql.integrity = 'default'")

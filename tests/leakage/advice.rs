@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::staff;
-use crate::support::Scratch;
+use crate::support::{Scratch, TRUST_HOST};
 
 const QUERIES: &str = "
     SELECT pay FROM staff WHERE age BETWEEN 25 AND 30 ORDER BY age LIMIT 9;
@@ -14,7 +14,7 @@ const QUERIES: &str = "
 const BY_DEFAULT: [&str; 5] =
     ["advise", "staff.csv", "visits=log*.csv", "--queries", "queries.sql"];
 /// Whatever moves work to the host, however much it shows or little it saves.
-const ANYTHING: [&str; 2] = ["--untimed", "--max-recovered=100"];
+const ANYTHING: [&str; 3] = ["--untimed", "--max-recovered=100", "--trust-host"];
 
 fn scratch() -> Scratch {
     let scratch = Scratch::new();
@@ -58,12 +58,14 @@ fn the_schema_is_the_least_that_moves_the_work_and_can_be_used_as_it_is() {
     assert!(ran.err.contains("this schema gives away staff.smoker, staff.age;"), "{ran:?}");
     assert!(!scratch.path("keyring").exists());
     scratch.write("schema.sql", ran.out);
+    scratch.write("queries.sql", format!("{TRUST_HOST}; {QUERIES}"));
     let script = "veilql init db; veilql sql db -f schema.sql; veilql load db staff staff.csv
         veilql load db visits log1.csv; veilql sql db -f queries.sql --receipt receipts";
     scratch.shell(script).succeeded();
     let receipts = std::fs::read_to_string(scratch.path("receipts")).unwrap();
     let operators = |line| serde_json::from_str::<Value>(line).unwrap()["host_operators"].take();
     let expected = json!([
+        [],
         ["filter", "scan", "top-k"],
         ["filter", "join", "scan"],
         ["aggregate", "scan"],
@@ -71,6 +73,17 @@ fn the_schema_is_the_least_that_moves_the_work_and_can_be_used_as_it_is() {
         []
     ]);
     assert_eq!(receipts.lines().map(operators).collect::<Value>(), expected);
+}
+
+#[test]
+fn unless_the_host_is_trusted_only_what_it_can_select_by_earns_tokens() {
+    let advice = advice(&scratch(), &ANYTHING[..2]);
+    let expected = ["id DET(staff_id)", "age ORE", "email DET LOWER", "person DET(staff_id)"];
+    assert_eq!(protections(&advice), expected);
+    assert_eq!(
+        advice["host_operators"],
+        json!([["filter"], ["filter", "semi-join"], [], [], null])
+    );
 }
 
 #[test]
@@ -97,10 +110,10 @@ fn a_limit_or_a_policy_leaves_more_to_the_trusted_stage() {
     let scratch = scratch();
     let joined = ["id DET(staff_id)", "email DET LOWER", "person DET(staff_id)"];
     let limited = [joined[0], "smoker SEALED", "age ORE", joined[1], joined[2]];
-    assert_eq!(protections(&advice(&scratch, &["--untimed"])), limited);
+    assert_eq!(protections(&advice(&scratch, &["--untimed", "--trust-host"])), limited);
     let without_ope = [joined[0], "smoker DET", "age ORE", joined[1], joined[2]];
     assert_eq!(
-        protections(&advice(&scratch, &[ANYTHING[0], ANYTHING[1], "--policy=no OPE"])),
+        protections(&advice(&scratch, &[&ANYTHING[..], &["--policy=no OPE"]].concat())),
         without_ope
     );
     assert_eq!(protections(&advice(&scratch, &["--policy", "always strict"])), [""; 0]);
@@ -120,7 +133,7 @@ fn tests_against_constants_get_the_schemes_that_hide_at_rest() {
     let scratch = scratch();
     let proposed = |queries: &str, flags: &[&str]| {
         scratch.write("queries.sql", queries);
-        protections(&advice(&scratch, &[&ANYTHING, flags].concat()))
+        protections(&advice(&scratch, &[&ANYTHING[..], flags].concat()))
     };
     let queries = "SELECT avg(pay) FROM staff WHERE age < 30;
         SELECT pay FROM staff WHERE id IN ('p1', 'p2'); SELECT pay FROM staff WHERE matches(email, 'p1')";

@@ -1,9 +1,9 @@
 //! `EXPLAIN LEAKAGE`, against what the query then does.
 
-use veilql::{Database, Integrity, Placement};
+use veilql::{Database, Placement};
 
 use crate::differential::Generator;
-use crate::support::{Call, Message, Scratch, cells, rows, seeds};
+use crate::support::{ALWAYS_SELECT, Call, Message, Scratch, TRUST_HOST, cells, rows, seeds};
 
 const SETUP: &str = "
     CREATE TABLE staff (id INT ENCRYPTED WITH DET(p), dept TEXT ENCRYPTED WITH DET, age INT ENCRYPTED WITH OPE,
@@ -39,7 +39,7 @@ async fn it_names_each_column_and_operator_and_sends_nothing() {
         report.iter().map(line).collect::<Vec<_>>().join("\n") + "\n\n"
     };
     let mut all = String::new();
-    for query in [
+    let queries = [
         "SELECT pay FROM staff WHERE age < 30 AND dept IN ('a', 'b', 'c', 'd') AND site = 'x' AND pay > 1",
         "SELECT dept, max(age) FROM staff GROUP BY dept HAVING count(*) > 3",
         "SELECT cost FROM staff JOIN visits ON id = person WHERE dept = 'lab'",
@@ -48,8 +48,13 @@ async fn it_names_each_column_and_operator_and_sends_nothing() {
         "SELECT sum(cost) FROM visits JOIN staff ON cost = pay",
         "SELECT sum(cost) FROM visits JOIN staff ON cost = pay WHERE id = 1",
         "SELECT dept, count(CASE WHEN (length(site) + 1) * 2 > 7 THEN 1 END) FROM staff GROUP BY dept",
-    ] {
-        all += &format!("{query}\n{}", brief(query).await);
+    ];
+    for setting in [ALWAYS_SELECT, TRUST_HOST] {
+        rows(&database, setting).await;
+        all += &format!("{setting}\n\n");
+        for query in queries {
+            all += &format!("{query}\n{}", brief(query).await);
+        }
     }
     for setting in ["integrity = 'strict'", "pruning = false"] {
         rows(&database, &format!("SET veilql.{setting}")).await;
@@ -77,14 +82,22 @@ async fn on_random_queries_it_misses_no_column_and_foretells_the_receipt() {
     for seed in seeds(0..9) {
         let mut generator =
             if seed % 3 == 2 { Generator::searchable(seed) } else { Generator::new(seed) };
-        rows(&database, "DROP TABLE IF EXISTS a, b, c").await;
+        let integrity = if seed % 2 == 0 { "trust-host" } else { "default" };
+        let settings = format!("SET veilql.integrity = '{integrity}'; {ALWAYS_SELECT}");
+        rows(&database, &format!("DROP TABLE IF EXISTS a, b, c; {settings}")).await;
         for statement in generator.setup() {
             rows(&database, &statement).await;
         }
         for query in (0..40).map(|_| generator.query().sql()) {
             let Ok(ran) = database.sql(&query).await else { continue };
             let (report, receipt) = (report(&database, &query).await, ran.receipt);
-            assert!(receipt.to_string().starts_with(&report.last().unwrap()[2]), "{query}");
+            // Which selections are made is settled only as the query runs.
+            let mut foretold = receipt.clone();
+            for checked in foretold.host_operators.extract_if(.., |it| it.contains(':')) {
+                let operator = format!("host {}", checked.split(':').next().unwrap());
+                assert!(report.iter().any(|row| row[1] == operator), "{query}: {report:?}");
+            }
+            assert!(foretold.to_string().starts_with(&report.last().unwrap()[2]), "{query}");
             let names = |column: &str, operator: &str| {
                 let mut rows = report.iter().filter(|row| row[1].starts_with(operator));
                 rows.any(|row| row[0].split(", ").any(|subject| subject == column))
@@ -104,7 +117,7 @@ async fn on_random_queries_it_misses_no_column_and_foretells_the_receipt() {
             for column in plan.split("KEYWORDS(").skip(1).filter_map(|it| it.split(')').next()) {
                 assert!(names(column, "index search"), "{column}: {plan}\n{report:?}");
             }
-            hosted += usize::from(receipt.integrity == Integrity::HostComputed);
+            hosted += usize::from(!receipt.host_operators.is_empty());
         }
     }
     assert!(hosted > 40, "{hosted}");
@@ -129,7 +142,7 @@ async fn it_tells_what_searches_and_comparisons_show() {
             &compared,
             "t.n|host filter|for 2 constants, whether each row is less, equal, greater or NULL",
         ),
-        (&compared, "query|receipt|host-computed"),
+        (&compared, "t.n|counts|which cells of the sealed counts are read"),
     ] {
         assert!(report.contains(expected), "{expected}: {report}");
     }

@@ -2,7 +2,7 @@
 
 use veilql::{Database, ErrorKind, Integrity, LoadOptions, Placement, Rotation};
 
-use crate::support::{Call, Message, Scratch, refused, rows};
+use crate::support::{Call, Message, Scratch, TRUST_HOST, refused, rows};
 
 const SETUP: &str = "CREATE TABLE t (k INT ENCRYPTED WITH DET, v INT) CLUSTER BY (v) AS SELECT value, value FROM range(30)";
 
@@ -63,11 +63,14 @@ async fn the_planner_keeps_to_it_in_sessions_that_are_open_already() {
     );
     let receipt =
         async |test| database.sql(&format!("SELECT * FROM t WHERE {test}")).await.unwrap().receipt;
+    rows(&database, TRUST_HOST).await;
     assert_eq!(receipt("k = 1").await.integrity, Integrity::HostComputed);
     assert_eq!(receipt("v = 1").await.splits_pruned, 2);
 
     for (rule, setting) in [
         ("always strict", "integrity = 'default'"),
+        ("always strict", "integrity = 'trust-host'"),
+        ("no host filters", "host_filters = 'always'"),
         ("no host filters", "host_filters = true"),
         ("no pruning", "pruning = TRUE"),
     ] {

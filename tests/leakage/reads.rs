@@ -6,7 +6,7 @@ use veilql::{Database, ErrorKind, Placement};
 use veilql_protocol::Id;
 use veilql_protocol::stage::Request;
 
-use crate::support::{Message, PLACEMENTS, Scratch, TestHost, rows};
+use crate::support::{ALWAYS_SELECT, Message, PLACEMENTS, Scratch, TestHost, rows};
 
 /// Runs a script, and returns every byte range that was read, in order of place.
 async fn reads(database: &Database, host: &TestHost, script: &str) -> Vec<(Id, u64, u64)> {
@@ -85,6 +85,26 @@ async fn without_cluster_by_the_same_bytes_are_read_whatever_the_values() {
                 assert_eq!(with(value).await, first, "{query}, {value}");
             }
         }
+    }
+}
+
+/// A top-k that has only NULLs, or a join with an empty side, needs no statistics to rule a split out.
+#[tokio::test]
+async fn a_filter_that_turns_false_as_the_query_runs_skips_no_read() {
+    let scratch = Scratch::new();
+    let setup = "CREATE TABLE t (v BIGINT, k BIGINT ENCRYPTED WITH DET) AS SELECT v, v % 2 FROM range(800) r(v)";
+    scratch.create_with(100, setup).await;
+    rows(&scratch.open().await, "CREATE TABLE wide AS SELECT v AS w FROM range(140000) r(v)").await;
+    let (database, host) = scratch.open_watched().await;
+    rows(&database, ALWAYS_SELECT).await;
+    for query in [
+        "SELECT v FROM t ORDER BY nullif(v, @) DESC LIMIT 1",
+        "SELECT v FROM t WHERE k = 1 ORDER BY nullif(v, @) DESC LIMIT 1",
+        "SELECT v FROM t ORDER BY nullif(v, @) DESC, nullif(v + 1, @ + 1) NULLS FIRST LIMIT 1",
+        "SELECT count(*) FROM t JOIN (SELECT w FROM wide WHERE w + @ < 9) ON v = w WHERE k = 1",
+    ] {
+        let with = async |value| reads(&database, &host, &query.replace('@', value)).await;
+        assert_eq!(with("1").await, with("999999").await, "{query}");
     }
 }
 

@@ -47,7 +47,8 @@ async fn a_search_starts_from_its_rarest_keyword() {
     }
     let absent = database.sql("SELECT * FROM t WHERE matches(body, 'all none')").await.unwrap();
     assert_eq!((absent.receipt.splits_pruned, absent.receipt.splits_read), (3, 0));
-    assert!(absent.receipt.bytes_to_client <= 3 * 4 * 1040);
+    // Each of four cells in each split may lie in two leaves, and comes with some nodes.
+    assert!(absent.receipt.bytes_to_client <= 3 * 4 * (2 * 2048 + 256));
 
     let nested = (0..200).fold("id = 0".to_owned(), |inner, n| format!("{inner} OR id = {n}"));
     assert_eq!(search(&database, &nested).await, (199, 199));

@@ -7,7 +7,7 @@ use veilql::{Database, Integrity, Rotation};
 use veilql_protocol::name::ObjectName;
 
 use super::as_scanned;
-use crate::support::{Call, Scratch, rows};
+use crate::support::{ALWAYS_SELECT, Call, Scratch, TRUST_HOST, rows};
 
 const SETUP: &str = "
     CREATE TABLE t (n INT ENCRYPTED WITH ORE, k INT ENCRYPTED WITH DET(d))
@@ -15,6 +15,8 @@ const SETUP: &str = "
     CREATE TABLE u (k INT ENCRYPTED WITH DET(d), m DATE ENCRYPTED WITH ORE)
         AS VALUES (1, DATE '2024-02-29'), (2, DATE '1969-12-31');
     CREATE TABLE sealed AS SELECT * FROM t";
+
+const SELECTED: &str = "filter: counted and rechecked";
 
 /// The host's operators but the scan, and how many rows it sends.
 async fn hosted(database: &Database, query: &str) -> (String, u64) {
@@ -26,7 +28,7 @@ async fn hosted(database: &Database, query: &str) -> (String, u64) {
 #[tokio::test]
 async fn the_host_compares_with_constants_and_does_nothing_else() {
     let scratch = Scratch::new();
-    let database = scratch.create_with(300, SETUP).await;
+    let database = scratch.create_with(300, &format!("{SETUP}; {TRUST_HOST}")).await;
     for (test, sent) in [
         ("n = -1", 10),
         ("n <> -1", 980),
@@ -59,7 +61,7 @@ async fn the_host_compares_with_constants_and_does_nothing_else() {
     assert!(plan.contains("Filter: ORE(t.n) < <token>"), "{plan}");
     for setting in ["host_filters = false", "integrity = 'strict'"] {
         let database = scratch.open().await;
-        rows(&database, &format!("SET veilql.{setting}")).await;
+        rows(&database, &format!("{TRUST_HOST}; SET veilql.{setting}")).await;
         let (_, receipt) = as_scanned(&database, "SELECT * FROM t WHERE n < 0").await;
         assert_eq!(receipt.integrity, Integrity::Verified);
     }
@@ -78,7 +80,7 @@ async fn equal_values_and_nulls_are_stored_as_different_ciphertexts_of_one_size(
 #[tokio::test]
 async fn the_host_goes_on_comparing_during_a_rotation_and_after_writes() {
     let scratch = Scratch::new();
-    let reader = scratch.create_with(100, SETUP).await;
+    let reader = scratch.create_with(100, &format!("{SETUP}; {ALWAYS_SELECT}")).await;
     let query = "SELECT * FROM t WHERE n BETWEEN -2 AND 2";
     let (rotator, host) = scratch.open_watched().await;
     // Four splits move in each commit, so some are then under the old key and some under the new.
@@ -90,7 +92,7 @@ async fn the_host_goes_on_comparing_during_a_rotation_and_after_writes() {
     let rotation = Rotation::Column("t".into(), "n".into());
     let (rotated, meanwhile) =
         pause.between(rotator.rotate_keys(&rotation), hosted(&reader, query)).await;
-    assert_eq!((rotated.unwrap().splits, meanwhile), (10, ("filter".into(), 50)));
+    assert_eq!((rotated.unwrap().splits, meanwhile), (10, (SELECTED.into(), 50)));
 
     for table in ["t", "sealed"] {
         rows(
@@ -100,5 +102,5 @@ async fn the_host_goes_on_comparing_during_a_rotation_and_after_writes() {
         .await;
     }
     reader.compact(None).await.unwrap();
-    assert_eq!(hosted(&reader, query).await, ("filter".into(), 50));
+    assert_eq!(hosted(&reader, query).await, (SELECTED.into(), 50));
 }

@@ -38,7 +38,7 @@ fn the_deployment_guide_works() {
     let mut python = Command::new(repository().join("scripts/python"));
     python.args(["-c", &notebook.replace("127.0.0.1:7312", gateway.address())]);
     let table = Ran::of(python.current_dir(scratch.path(""))).succeeded().out;
-    assert!(table.contains("Decimal('9100.50')") && table.contains("host-computed"), "{table}");
+    assert!(table.contains("Decimal('9100.50')") && table.contains("verified"), "{table}");
 
     let token = std::fs::read_to_string(scratch.path("token")).unwrap();
     let verify = |url: &str, trust: &[&str]| {

@@ -7,7 +7,9 @@ use futures::future::{self, Either};
 use veilql::{Database, ErrorKind, Output, Placement};
 
 use super::{ENDLESS, table_of};
-use crate::support::{Message, PLACEMENTS, Scratch, Server, TestHost, eventually, rows};
+use crate::support::{
+    Message, PLACEMENTS, Scratch, Server, TRUST_HOST, TestHost, eventually, rows,
+};
 
 const SHORT: &str = "SELECT count(v) FROM t WHERE k = 1";
 
@@ -37,7 +39,7 @@ async fn a_dropped_query_stops_and_makes_room_for_the_one_that_waits() {
         let scratch = Scratch::new();
         let server = Server::start(&scratch, &["--enclave", "emulated", "--max-queries", "1"]);
         let database = server.create(&scratch, placement).await;
-        rows(&database, &table_of(10_000)).await;
+        rows(&database, &format!("{}; {TRUST_HOST}", table_of(10_000))).await;
         if strict {
             rows(&database, "SET veilql.integrity = 'strict'").await;
         }
@@ -61,7 +63,7 @@ async fn killing_the_host_fails_the_query_and_the_next_one_reconnects() {
         let scratch = Scratch::new();
         let server = Server::start(&scratch, &["--enclave", "emulated"]);
         let database = server.create(&scratch, placement).await;
-        rows(&database, &table_of(10_000)).await;
+        rows(&database, &format!("{}; {TRUST_HOST}", table_of(10_000))).await;
         let again =
             scratch.command(&["host", "db", "--listen", server.address(), "--enclave", "emulated"]);
 
@@ -81,7 +83,7 @@ async fn killing_the_hosts_enclave_fails_only_one_query() {
     let scratch = Scratch::new();
     let server = Server::start(&scratch, &["--enclave", "emulated"]);
     let database = server.create(&scratch, Placement::Emulated).await;
-    rows(&database, &table_of(10_000)).await;
+    rows(&database, &format!("{}; {TRUST_HOST}", table_of(10_000))).await;
 
     let endless = under_way(&database, &server).await;
     kill("KILL", &server.usage().enclave().unwrap());
@@ -96,7 +98,7 @@ async fn sigterm_lets_a_query_finish() {
     let mut server = Server::start(&scratch, &["--drain-seconds", "600"]);
     let options = host.install(scratch.options(Placement::Client));
     let database = Database::create(&server.url, &options).await.unwrap();
-    rows(&database, &table_of(10_000)).await;
+    rows(&database, &format!("{}; {TRUST_HOST}", table_of(10_000))).await;
 
     let (mut process, log) = (Some(server.process.id().to_string()), scratch.path("host.log"));
     host.cheat(move |message| {
@@ -115,7 +117,7 @@ async fn a_drain_does_not_wait_for_ever() {
     let scratch = Scratch::new();
     let mut server = Server::start(&scratch, &["--drain-seconds", "1"]);
     let database = server.create(&scratch, Placement::Client).await;
-    rows(&database, &table_of(10_000)).await;
+    rows(&database, &format!("{}; {TRUST_HOST}", table_of(10_000))).await;
 
     let endless = under_way(&database, &server).await;
     kill("TERM", &server.process.id().to_string());

@@ -3,7 +3,7 @@
 use veilql::{ErrorKind, Integrity, Placement};
 
 use super::table_of;
-use crate::support::{Scratch, Server, cells, rows};
+use crate::support::{Scratch, Server, TRUST_HOST, cells, rows};
 
 #[tokio::test]
 async fn a_message_or_a_plan_beyond_its_limit_is_refused() {
@@ -17,6 +17,7 @@ async fn a_message_or_a_plan_beyond_its_limit_is_refused() {
     assert!(error.to_string().contains("exceeds the limit of 1 MiB"), "{error}");
     assert_eq!(scratch.objects_of_kind("sealed").len(), 1);
 
+    rows(&database, TRUST_HOST).await;
     let joined = |tables| {
         let joins: String = (1..tables).map(|n| format!(" JOIN t t{n} ON t{n}.k = t0.k")).collect();
         format!("SELECT count(*) FROM t t0{joins}")
@@ -34,6 +35,7 @@ async fn a_query_that_outgrows_the_hosts_memory_moves_to_the_trusted_stage() {
     let database = server.create(&scratch, Placement::Client).await;
     rows(&database, &table_of(0)).await;
     rows(&database, "INSERT INTO t SELECT value, -value FROM generate_series(1, 200000)").await;
+    rows(&database, TRUST_HOST).await;
     let groups = async |filter| {
         let query = format!("SELECT count(*) FROM (SELECT k FROM t {filter} GROUP BY k)");
         let output = database.sql(&query).await.unwrap();

@@ -6,7 +6,7 @@ mod limits;
 
 use veilql::{Database, Integrity, Placement};
 
-use crate::support::{Scratch, Server, Wiretap, cells, rows};
+use crate::support::{ALWAYS_SELECT, Scratch, Server, Wiretap, cells, rows};
 
 /// On [`table_of`] 10,000 rows, the host would make a trillion.
 pub const ENDLESS: &str =
@@ -38,7 +38,7 @@ fn every_command_works_against_a_host() {
     assert_eq!(scratch.sql(query).succeeded().out, "s\n11\n");
 
     std::fs::write(&scratch.objects_of_kind("tokens")[0], "cut").unwrap();
-    sql(query).failed(3, "cut short");
+    sql(&format!("{ALWAYS_SELECT}; {query}")).failed(3, "cut short");
     std::fs::remove_file(scratch.objects().last().unwrap()).unwrap();
     sql(query).failed(3, "rolled back");
 }
@@ -83,12 +83,13 @@ async fn a_look_up_moves_little_of_the_table() {
     let database =
         Database::open(wiretap.url(), &scratch.options(Placement::Client)).await.unwrap();
     let output = database.sql("SELECT v FROM t WHERE k = 123456").await.unwrap();
-    assert_eq!(output.receipt.integrity, Integrity::HostComputed);
+    assert_eq!(output.receipt.integrity, Integrity::Verified);
+    assert_eq!(output.receipt.host_operators, ["filter: counted and rechecked"]);
     assert_eq!(cells(&output.batches), [["e10adc3949ba59abbe56e057f20f883e"]]);
     let sealed = scratch.objects_of_kind("sealed");
     let sealed: u64 = sealed.iter().map(|object| object.metadata().unwrap().len()).sum();
     let moved = wiretap.heard().len() as u64;
-    assert!(moved * 4 < sealed, "{moved} of {sealed}");
+    assert!(moved * 50 < sealed, "{moved} of {sealed}");
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::channel::oneshot;
 use veilql::Options;
+use veilql_protocol::encoding::to_cbor;
 use veilql_protocol::host::{Executed, Host, Listed};
 use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::stage::{HostPort, Request, TrustedStage};
@@ -233,7 +234,7 @@ impl TrustedStage for Watched<dyn TrustedStage> {
 #[async_trait]
 impl HostPort for Watched<dyn HostPort> {
     async fn call(&self, mut request: Request, payload: Bytes) -> Result<Bytes, Fault> {
-        self.host.see(format!("{request:?}"));
+        self.host.see(to_cbor(&request).unwrap());
         self.host.see(&payload);
         self.host.handle(Message::Ask(&mut request));
         let reply =

@@ -29,7 +29,7 @@ pub fn leak(bytes: &[u8]) -> Option<&'static str> {
     forms.into_iter().find(|(_, form)| contains(bytes, form)).map(|(name, _)| name)
 }
 
-/// The master key, the column and token keys, and each sealed column's frame keys.
+/// The master key, the column and token keys, and each sealed column's extent keys.
 pub fn keys_of(scratch: &Scratch) -> Vec<Key> {
     let reader = Reader::of(scratch);
     let mut keys = vec![reader.master];
@@ -38,9 +38,9 @@ pub fn keys_of(scratch: &Scratch) -> Vec<Key> {
         keys.extend(tokens.map(|tokens| reader.key("token key", &tokens.key.0)));
         for split in &table.splits {
             let columns = split.columns.iter().map(|it| (it.key, Some(it.column)));
-            for (key, column) in columns.chain([(split.footer_key, None)]) {
+            for (key, column) in columns.chain(split.footer_key.map(|key| (key, None))) {
                 keys.push(reader.key("column key", &key.0));
-                keys.push(reader.frame_key(&key.0, &table.id.0, column, &split.id.0));
+                keys.push(reader.extent_key(&key.0, &table.id.0, column, &split.id.0));
             }
         }
     }

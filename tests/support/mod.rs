@@ -31,13 +31,16 @@ pub use leaks::{MARK, contains, keys_of, leak};
 pub use nodes::Nodes;
 pub use packages::{package_folder, packages};
 pub use played_cluster::{Attempt, PlayedCluster, Run};
-pub use reader::{Reader, field};
+pub use reader::{Reader, apply_stream, field};
 pub use server::{Server, eventually};
 pub use terminal::Terminal;
 pub use usage::Usage;
 pub use wiretap::Wiretap;
 
 pub const PLACEMENTS: [Placement; 2] = [Placement::Client, Placement::Emulated];
+/// Test tables are too small for the host's work to pay.
+pub const ALWAYS_SELECT: &str = "SET veilql.host_filters = 'always'";
+pub const TRUST_HOST: &str = "SET veilql.integrity = 'trust-host'";
 pub const BINARY: &str = env!("CARGO_BIN_EXE_veilql");
 pub const PASSPHRASE: &str = "a passphrase for tests";
 pub const HOST_TOKEN: &str = "a-token-for-the-host";

@@ -1,5 +1,7 @@
 //! A reader of the stored format, from `docs/format.md` alone. The product shows no key's bytes.
 
+use aes::Aes256;
+use aes::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
 use aes_gcm_siv::aead::{Aead, Payload};
 use aes_gcm_siv::{Aes256GcmSiv, KeyInit};
 use argon2::{Algorithm, Argon2, Params, Version};
@@ -9,6 +11,7 @@ use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as X25519;
 use hpke::{Deserializable, Kem, OpModeR};
+use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use sha2::Sha256;
 use veilql_protocol::Digest;
 use veilql_protocol::manifest::Manifest;
@@ -30,10 +33,17 @@ pub struct Reader {
 impl Reader {
     pub fn of(scratch: &Scratch) -> Self {
         let stored = std::fs::read(scratch.manifests().last().unwrap()).unwrap();
-        let (preamble, sealed) = stored[..stored.len() - 32].split_at(PREAMBLE_BYTES);
-        let (database, commitment) = (&preamble[10..26], &preamble[34..]);
+        let (database, commitment) = (&stored[10..26], &stored[34..PREAMBLE_BYTES]);
         let master = unlock(scratch, database, commitment);
-        let body = ciborium::from_reader(&open(&master, "manifest", preamble, sealed)[..]).unwrap();
+        let (mut signed, mut key) = (&stored[..stored.len() - 32], master);
+        if stored[7] >= 2 {
+            let signature = signed.split_off(signed.len() - 64..).unwrap();
+            let signer = UnparsedPublicKey::new(&ED25519, *signer(&master, database).public_key());
+            signer.verify(&Digest::of(signed).0, signature).unwrap();
+            key = derive(&master, "manifest key", &[database]);
+        }
+        let (preamble, sealed) = signed.split_at(PREAMBLE_BYTES);
+        let body = ciborium::from_reader(&open(&key, "manifest", preamble, sealed)[..]).unwrap();
         Self { master, body, database: database.to_vec() }
     }
 
@@ -44,14 +54,21 @@ impl Reader {
 
     /// Stores `manifest` in the place of the newest, and forgets the pin.
     pub fn replace(&self, scratch: &Scratch, manifest: &Manifest) {
+        self.replace_as(&self.master, scratch, manifest);
+    }
+
+    /// The same, signed under `signing_master`.
+    pub fn replace_as(&self, signing_master: &Key, scratch: &Scratch, manifest: &Manifest) {
         let (path, salt) = (scratch.manifests().pop().unwrap(), [7; 32]);
         let mut stored = std::fs::read(&path).unwrap()[..PREAMBLE_BYTES].to_vec();
         let mut body = Vec::new();
         ciborium::into_writer(manifest, &mut body).unwrap();
         body.push(0x80);
-        let cipher = Aes256GcmSiv::new(&derive(&self.master, "manifest", &[&salt]).into());
+        let key = derive(&self.master, "manifest key", &[&self.database]);
+        let cipher = Aes256GcmSiv::new(&derive(&key, "manifest", &[&salt]).into());
         let sealed = cipher.encrypt(&[0; 12].into(), Payload { msg: &body, aad: &stored }).unwrap();
         stored.extend(salt.into_iter().chain(sealed));
+        stored.extend(signer(signing_master, &self.database).sign(&Digest::of(&stored).0).as_ref());
         stored.extend(Digest::of(&stored).0);
         std::fs::write(path, stored).unwrap();
         std::fs::remove_file(scratch.path("state")).unwrap();
@@ -63,19 +80,43 @@ impl Reader {
         open(&self.master, purpose, id, bytes(wrapped)).try_into().unwrap()
     }
 
-    pub fn frame_key(&self, key: &[u8], table: &[u8], column: Option<u32>, split: &[u8]) -> Key {
+    pub fn extent_key(&self, key: &[u8], table: &[u8], column: Option<u32>, split: &[u8]) -> Key {
         let column = column.map(|id| id.to_be_bytes().to_vec()).unwrap_or_default();
         derive(&self.key("column key", key), "frames", &[&self.database, table, &column, split])
     }
 
-    /// The Parquet file in a sealed split.
-    pub fn parquet(&self, scratch: &Scratch, table: &Value, split: &Value) -> Vec<u8> {
+    /// The Parquet files in a sealed split: one for each column, or in format 1 one for all.
+    pub fn parquet(&self, scratch: &Scratch, table: &Value, split: &Value) -> Vec<Vec<u8>> {
         let id = bytes(field(split, "id"));
         let stored = std::fs::read(scratch.path(&format!("db/data/{}.sealed", hex::encode(id))));
-        let stored = stored.unwrap();
+        let mut stored = stored.unwrap();
+        if stored[7] == 1 {
+            return vec![self.parquet_of_format_1(&stored, table, split)];
+        }
+        let tree = field(split, "tree");
+        assert_eq!(
+            Digest::of(&stored[..number(field(tree, "length"))]).0,
+            bytes(field(tree, "root"))
+        );
+        let (columns, mut end) = (field(split, "columns").as_array().unwrap(), 10);
+        let mut extent = |column: &Value, length: &str| {
+            let (start, length) = (end, number(field(column, length)));
+            end += padded(length);
+            let (key, own) = (bytes(field(column, "key")), number(field(column, "column")));
+            let key = self.extent_key(key, bytes(field(table, "id")), Some(own), id);
+            apply_stream(&key, start, &mut stored[start..end]);
+            stored[start..start + length].to_vec()
+        };
+        let footers = Vec::from_iter(columns.iter().map(|column| extent(column, "footer_length")));
+        let file = |(column, footer)| [b"PAR1".to_vec(), extent(column, "length"), footer].concat();
+        columns.iter().zip(footers).map(file).collect()
+    }
+
+    fn parquet_of_format_1(&self, stored: &[u8], table: &Value, split: &Value) -> Vec<u8> {
+        let id = bytes(field(split, "id"));
         let (header, mut rest) = stored.split_at(10);
         let mut extent = |key, column, length| {
-            let key = self.frame_key(bytes(key), bytes(field(table, "id")), column, id);
+            let key = self.extent_key(bytes(key), bytes(field(table, "id")), column, id);
             let length: usize = number(length);
             let aad = &[header, &(length as u64).to_be_bytes()].concat();
             let mut plain = Vec::new();
@@ -98,6 +139,18 @@ impl Reader {
         });
         b"PAR1".iter().copied().chain(columns).chain(footer).collect()
     }
+}
+
+/// Encrypts or decrypts the bytes that start at `position` in a sealed split.
+pub fn apply_stream(extent_key: &Key, position: usize, bytes: &mut [u8]) {
+    let key = derive(extent_key, "stream", &[]);
+    let mut stream = ctr::Ctr128BE::<Aes256>::new(&key.into(), &[0; 16].into());
+    stream.seek(position);
+    stream.apply_keystream(bytes);
+}
+
+fn signer(master: &Key, database: &[u8]) -> Ed25519KeyPair {
+    Ed25519KeyPair::from_seed_unchecked(&derive(master, "manifest signer", &[database])).unwrap()
 }
 
 pub fn field<'a>(map: &'a Value, name: &str) -> &'a Value {

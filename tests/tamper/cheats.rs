@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use veilql_protocol::Id;
-use veilql_protocol::layout::{FRAME_BYTES, TAG_BYTES, stored_length};
+use veilql_protocol::layout::padded;
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::stage::Request;
 
@@ -18,8 +18,8 @@ pub enum Target {
     Manifest,
     /// A whole split, as a write fetches it.
     Split,
-    /// A read of several frames.
-    Frames,
+    /// A read of a column's pages.
+    Pages,
     /// A smaller read, such as a footer's.
     Piece,
     Spill,
@@ -57,7 +57,7 @@ pub enum Cheat {
 impl Cheat {
     pub fn all(splits: &[Id]) -> Vec<Self> {
         use {Target::*, Way::*};
-        let targets = [Manifest, Split, Frames, Piece, Spill, Output, Summary, Job, Plan];
+        let targets = [Manifest, Split, Pages, Piece, Spill, Output, Summary, Job, Plan];
         let ways = [Drop, Duplicate, Reorder, Truncate, Alter, Replay];
         (targets.into_iter().flat_map(|target| ways.map(|way| Self::On(target, way))))
             .chain(splits.iter().copied().map(Self::SwapSplit))
@@ -79,8 +79,8 @@ pub struct Cheater {
     last_result: Vec<Bytes>,
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "it is small")]
-const STORED_FRAME: usize = (FRAME_BYTES + TAG_BYTES) as usize;
+/// A whole number of the hash tree's leaves.
+const BLOCK: usize = 32 << 10;
 const REMEMBERED: usize = 16;
 
 impl Cheater {
@@ -117,8 +117,8 @@ impl Cheater {
                 self.changes += usize::from(*request != asked);
             }
             Message::Reply(Request::Read { .. }, bytes) => {
-                let is_long = bytes.len() >= 2 * STORED_FRAME;
-                self.on_bytes(if is_long { Target::Frames } else { Target::Piece }, &cheats, bytes);
+                let is_long = bytes.len() >= 2 * BLOCK;
+                self.on_bytes(if is_long { Target::Pages } else { Target::Piece }, &cheats, bytes);
             }
             Message::Reply(Request::Unspill { .. }, bytes) => {
                 let others =
@@ -192,12 +192,12 @@ impl Cheater {
 
     fn changed(&mut self, target: Target, way: Way, mut bytes: Vec<u8>) -> Vec<u8> {
         let (length, place) = (bytes.len(), self.random.random_range(0..bytes.len()));
-        let has_frames = target == Target::Frames && length >= 2 * STORED_FRAME;
+        let has_blocks = target == Target::Pages && length >= 2 * BLOCK;
         match way {
             Way::Drop => bytes.clear(),
-            Way::Duplicate if has_frames => bytes.copy_within(..STORED_FRAME, STORED_FRAME),
+            Way::Duplicate if has_blocks => bytes.copy_within(..BLOCK, BLOCK),
             Way::Duplicate => bytes.extend_from_within(..),
-            Way::Reorder if has_frames => bytes[..2 * STORED_FRAME].rotate_left(STORED_FRAME),
+            Way::Reorder if has_blocks => bytes[..2 * BLOCK].rotate_left(BLOCK),
             Way::Reorder => bytes.rotate_left(length / 2),
             Way::Truncate => bytes.truncate(place),
             Way::Alter => bytes[place] ^= 1 << self.random.random_range(0..8),
@@ -216,13 +216,13 @@ impl Cheater {
 fn redirect(cheat: Cheat, request: &mut Request) {
     match (cheat, request) {
         (Cheat::SwapSplit(other), Request::Read { split, .. }) => *split = other,
-        // The first two columns are equally long, and lie side by side after the footer.
+        // The first two columns are equally long, and lie side by side after the footers.
         (Cheat::SwapColumn, Request::Read { ranges, .. }) => {
-            let column = stored_length(8 * super::world::SPLIT_ROWS as u64);
+            let column = padded(8 * super::world::SPLIT_ROWS as u64);
             for range in
-                ranges.iter_mut().filter(|it| it.start < column && it.end - it.start == column)
+                ranges.iter_mut().filter(|it| it.start < column && it.end - it.start >= column)
             {
-                *range = range.end..range.end + column;
+                *range = range.start + column..range.end + column;
             }
         }
         (Cheat::On(Target::Spill, Way::Reorder), Request::Unspill { file, frame }) => {

@@ -11,7 +11,7 @@ use veilql::{Database, ErrorKind, Integrity, Placement};
 use veilql_protocol::encoding::{from_ipc, to_ipc};
 use veilql_protocol::stage::Request;
 
-use crate::support::{Message, Scratch, TestHost, cells, refused, rows};
+use crate::support::{Message, Scratch, TRUST_HOST, TestHost, cells, refused, rows};
 
 const SETUP: &str = "
     CREATE TABLE t (k INT ENCRYPTED WITH OPE(d), v INT, p INT PLAIN);
@@ -50,7 +50,7 @@ fn encoded(columns: Vec<ArrayRef>) -> Bytes {
 
 async fn populated(scratch: &Scratch, placement: Placement) -> (Database, TestHost) {
     let (database, host) = scratch.create_watched(placement).await;
-    rows(&database, SETUP).await;
+    rows(&database, &format!("{SETUP}; {TRUST_HOST}")).await;
     (database, host)
 }
 
@@ -80,16 +80,17 @@ async fn caught(placement: Placement) {
             *bytes = bytes.iter().map(|byte| !byte).collect();
         }
     });
-    refusal(ONE, "is altered").await;
+    refusal(ONE, "fails authentication").await;
 }
 
 async fn not_caught(placement: Placement) {
     let scratch = Scratch::new();
     let (database, host) = populated(&scratch, placement).await;
     let is_wrong = async |query: &str, wrong: &str, right: &str| {
-        for (setting, integrity, expected) in
-            [("default", Integrity::HostComputed, wrong), ("strict", Integrity::Verified, right)]
-        {
+        for (setting, integrity, expected) in [
+            ("trust-host", Integrity::HostComputed, wrong),
+            ("default", Integrity::Verified, right),
+        ] {
             rows(&database, &format!("SET veilql.integrity = '{setting}'")).await;
             let output = database.sql(query).await.unwrap();
             let answer = cells(&output.batches).concat().join(" ");
@@ -99,7 +100,7 @@ async fn not_caught(placement: Placement) {
                 "{query}"
             );
         }
-        rows(&database, "SET veilql.integrity = 'default'").await;
+        rows(&database, TRUST_HOST).await;
     };
     let pairs = "SELECT a.v, b.v FROM t a JOIN t b ON a.k = b.k WHERE a.k = 1";
     for (change, query, wrong, right) in [

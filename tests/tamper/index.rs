@@ -6,7 +6,7 @@ use bytes::Bytes;
 use veilql::{ErrorKind, Integrity, Placement};
 use veilql_protocol::stage::Request;
 
-use crate::support::{Message, PLACEMENTS, Reader, Scratch, cells, refused, rows};
+use crate::support::{Message, PLACEMENTS, Reader, Scratch, TRUST_HOST, cells, refused, rows};
 
 const SETUP: &str = "
     CREATE TABLE t (body TEXT ENCRYPTED WITH KEYWORDS, n INT ENCRYPTED WITH ORE)
@@ -24,14 +24,11 @@ async fn no_reply_on_the_way_to_a_list_or_its_absence_can_be_forged() {
     let forgeries: [(Forgery, &str); 5] = [
         (|_, _| Vec::new(), "wrong number of bytes"),
         (|own, _| own[..own.len() - 80].to_vec(), "wrong number of bytes"),
-        (|own, _| vec![0; own.len()], "index fails authentication"),
-        (
-            |own, _| [&own[..own.len() - 1], &[!own[own.len() - 1]]].concat(),
-            "index fails authentication",
-        ),
+        (|own, _| vec![0; own.len()], "fails authentication"),
+        (|own, _| [&own[..own.len() - 1], &[!own[own.len() - 1]]].concat(), "fails authentication"),
         (
             |own, other| other.iter().copied().cycle().take(own.len()).collect(),
-            "index fails authentication",
+            "fails authentication",
         ),
     ];
     for placement in PLACEMENTS {
@@ -87,34 +84,35 @@ async fn the_index_of_an_earlier_version_does_not_stand_in() {
     let index = || {
         let split = Reader::of(&scratch).manifest().tables[0].splits[0].clone();
         let (path, place) =
-            (format!("db/data/{}.sealed", split.id), split.indexes().next().unwrap().2);
-        let mut rest = std::fs::read(scratch.path(&path)).unwrap();
-        let index = rest.split_off(place.start.try_into().unwrap());
-        (path, rest, index)
+            (format!("db/data/{}.sealed", split.id), split.layout().columns.remove(0).index);
+        let (stored, place) = (std::fs::read(scratch.path(&path)).unwrap(), place.unwrap());
+        let [start, end] = [place.start, place.end].map(veilql_protocol::layout::index);
+        (path, [&stored[..start], &stored[end..]].map(<[u8]>::to_vec), stored[start..end].to_vec())
     };
     let (_, _, old) = index();
     rows(&database, "UPDATE t SET body = 'urgent' WHERE n = 7").await;
-    let (path, rest, new) = index();
+    let (path, [before, after], new) = index();
     assert_eq!(old.len(), new.len());
 
     let query = "SELECT n FROM t WHERE matches(body, 'urgent')";
     assert_eq!(rows(&database, query).await, ["7"]);
-    scratch.write(&path, [&rest[..], &old].concat());
-    refused(database.sql(query).await, ErrorKind::Integrity, "index fails authentication");
+    scratch.write(&path, [&before[..], &old, &after].concat());
+    refused(database.sql(query).await, ErrorKind::Integrity, "fails authentication");
     // No search reads every block, and `verify` does.
     for place in [0, new.len() / 2, new.len() - 1] {
         let mut altered = new.clone();
         altered[place] ^= 1;
-        scratch.write(&path, [&rest[..], &altered].concat());
+        scratch.write(&path, [&before[..], &altered, &after].concat());
         refused(database.verify().await, ErrorKind::Integrity, "is altered");
     }
 }
 
 #[tokio::test]
-async fn ore_rests_on_the_host_unless_the_query_is_strict() {
+async fn ore_rests_on_a_host_that_is_trusted() {
     let scratch = Scratch::new();
     let (database, host) = scratch.create_watched(Placement::Client).await;
     rows(&database, SETUP).await;
+    rows(&database, TRUST_HOST).await;
     let query = "SELECT n FROM t WHERE n < 2";
     host.cheat(|message| {
         if let Message::Reply(Request::Pull { .. }, bytes) = message {

@@ -2,8 +2,10 @@
 //! tests must notice the loss of.
 
 mod cheats;
+mod forger;
 mod host_computed;
 mod index;
+mod selection;
 mod shuffle;
 mod storage;
 mod verified;

@@ -22,9 +22,10 @@ VARIABLE = "VEILQL_REMOVED_CHECK"
 # In this order, by the name of the test binary. The enclave image is not rebuilt.
 TESTS = [
     ("suite", ["tamper::", "--skip", "emulated", "--skip", "at_random", "--skip", "listed"]),
-    ("suite", ["commits::", "upkeep::"]),
+    ("suite", ["commits::", "upkeep::", "format::"]),
     ("veilql", []),
     ("veilql_cryptoboxes", []),
+    ("veilql_protocol", []),
 ]
 
 

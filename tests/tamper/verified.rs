@@ -21,12 +21,12 @@ fn expectation(cheat: Cheat) -> (Statement, &'static [&'static str]) {
         On(Manifest, _) => (Scan, &["is damaged"]),
         On(Split, Drop) => (Statement::Write, &["is missing"]),
         On(Split, _) => (Statement::Write, &["is altered"]),
-        On(Frames | Piece, Drop | Truncate) | On(Piece, Duplicate) => {
+        On(Pages | Piece, Drop | Truncate) | On(Piece, Duplicate) => {
             (Scan, &["wrong number of bytes"])
         }
-        On(Frames, _) | SwapColumn => (Scan, &["fails authentication"]),
-        On(Piece, _) | SwapSplit(_) => {
-            (Scan, &["fails authentication", "header is altered", "wrong number", "cut short"])
+        On(Pages, _) => (Scan, &["fails authentication"]),
+        On(Piece, _) | SwapSplit(_) | SwapColumn => {
+            (Scan, &["fails authentication", "wrong number", "cut short"])
         }
         On(Spill, Reorder) => (Statement::Spill, &[FRAME, "a spilled frame is missing"]),
         On(Spill, _) => (Statement::Spill, &[FRAME]),

@@ -16,7 +16,7 @@ use veilql_protocol::name::ObjectName;
 use veilql_remote::{Access, Listener, ServerLimits, Service, Tokens, serve};
 
 use super::cheats::Cheater;
-use crate::support::{BINARY, HOST_TOKEN, IMAGE, Scratch, TestHost, rows};
+use crate::support::{BINARY, HOST_TOKEN, IMAGE, Scratch, TRUST_HOST, TestHost, rows};
 
 pub const SPLIT_ROWS: usize = 18_000;
 /// Uncompressed, so that splits and columns are alike in size, and one could pass for another.
@@ -117,7 +117,7 @@ impl World {
         };
         let victim = victim.unwrap();
         // The host now has a plan with operators in it, to put in the place of others.
-        rows(&victim, "SELECT count(*) FROM u WHERE k = true; SET veilql.integrity = 'strict'")
+        rows(&victim, &format!("{TRUST_HOST}; SELECT count(*) FROM u WHERE k = true; SET veilql.integrity = 'default'"))
             .await;
 
         let mut answers = Vec::new();

@@ -48,7 +48,8 @@ fn check_all_99(setups: &str, placement: &str) {
     let arguments =
         ["--setup", setups, "--placement", placement, "--no-strict", "--oracle", python];
     let (_, contenders) = report(&Scratch::new(), &arguments);
-    assert_eq!(contenders.len(), setups.split(',').count());
+    let due = setups.split(',').map(|setup| if setup == "sealed" { 1 } else { 2 });
+    assert_eq!(contenders.len(), due.sum::<usize>());
     for contender in contenders {
         let (setup, queries) = (contender["setup"].as_str().unwrap(), &contender["queries"]);
         let right = |outcome: &Value| {
@@ -63,7 +64,9 @@ fn check_all_99(setups: &str, placement: &str) {
         };
         let joined = count(queries, |outcome| outcome["largest_table_joined_on_host"] == true);
         let as_declared = match setup {
-            "sealed" => on_host("scan") == 0,
+            _ if contender["trust_host"] == false => {
+                count(queries, |it| it["receipt"]["integrity"] == "verified") == 99
+            }
             "sgx" => on_host("filter") == 0 && on_host("join") > 0,
             _ => joined >= 80,
         };

@@ -7,7 +7,10 @@ use veilql_protocol::Fault;
 use veilql_protocol::name::ObjectName;
 
 use super::{COUNT, now, populated};
-use crate::support::{Call, Message, Reader, Scratch, cells, copy_folder, keys_of, refused, rows};
+use crate::support::{
+    ALWAYS_SELECT, Call, Message, Reader, Scratch, TRUST_HOST, cells, copy_folder, keys_of,
+    refused, rows,
+};
 
 const SETUP: &str = "
     CREATE TABLE a (k INT ENCRYPTED WITH DET(d), r INT ENCRYPTED WITH OPE, v INT);
@@ -21,10 +24,13 @@ const QUERIES: [(&str, &str); 4] = [
     ("SELECT sum(v) FROM a WHERE r BETWEEN 10 AND 25", "280"),
 ];
 
-/// Returns how many of the queries used the host.
+/// Returns how many of the queries used the host, when it was trusted.
 async fn check_answers(database: &Database) -> usize {
     let mut hosted = 0;
     for (query, expected) in QUERIES {
+        let selected = format!("SET veilql.integrity = 'default'; {ALWAYS_SELECT}; {query}");
+        assert_eq!(rows(database, &selected).await, [expected], "{query}");
+        rows(database, TRUST_HOST).await;
         let output = database.sql(query).await.unwrap();
         assert_eq!(cells(&output.batches), [[expected]], "{query}");
         hosted += usize::from(!output.receipt.host_operators.is_empty());

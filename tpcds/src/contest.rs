@@ -16,7 +16,7 @@ use crate::error::{AtPath, Error, Result};
 use crate::host_joins::joins_largest_table;
 use crate::queries::Queries;
 use crate::report::{Contender, Load, NOTICE, Outcome, Report, Rival};
-use crate::setup::Store;
+use crate::setup::{Setup, Store, Trust};
 use crate::{Benchmark, StageChoice, name_of, progress};
 
 /// A query that takes the baseline longer than this is timed once.
@@ -53,12 +53,20 @@ pub(crate) async fn run(
             (store.options, ballista) = (options, Some(plain));
             (placements, strict_in) = (vec![StageChoice::Emulated], StageChoice::Emulated);
         }
-        let placements = unique(&placements).map(|placement| (placement, false));
-        for (placement, strict) in
-            placements.chain((!benchmark.no_strict).then_some((strict_in, true)))
-        {
-            sessions.push(store.open(placement, strict).await?);
-            contenders.push(Contender { setup, placement, strict, queries: BTreeMap::new() });
+        let trusts_host = setup != Setup::Sealed && !benchmark.no_trust_host;
+        let placed = |trust| unique(&placements).map(move |placement| (placement, trust));
+        let ways = (placed(Trust::Default).chain(placed(Trust::Host).filter(|_| trusts_host)))
+            .chain((!benchmark.no_strict).then_some((strict_in, Trust::Strict)));
+        for (placement, trust) in ways {
+            sessions.push(store.open(placement, trust).await?);
+            let (strict, trust_host) = (trust == Trust::Strict, trust == Trust::Host);
+            contenders.push(Contender {
+                setup,
+                placement,
+                strict,
+                trust_host,
+                queries: BTreeMap::new(),
+            });
         }
         stores.push((setup, store, database));
     }

@@ -55,6 +55,9 @@ pub struct Benchmark {
     /// Do not also time each setup under strict integrity
     #[arg(long)]
     no_strict: bool,
+    /// Do not also time the setups that have tokens with a trusted host, as SafeSpark ran them
+    #[arg(long)]
+    no_trust_host: bool,
     /// Also time DuckDB on an encrypted file, through a Python that has duckdb and its httpfs
     #[arg(long, value_name = "PYTHON")]
     duckdb: Option<PathBuf>,

@@ -59,6 +59,7 @@ pub(crate) struct Contender {
     pub setup: Setup,
     pub placement: StageChoice,
     pub strict: bool,
+    pub trust_host: bool,
     pub queries: BTreeMap<u32, Outcome>,
 }
 
@@ -86,9 +87,10 @@ impl Times {
 impl Contender {
     pub fn name(&self) -> String {
         format!(
-            "{} {}",
+            "{} {}{}",
             name_of(self.setup),
-            if self.strict { "strict".into() } else { name_of(self.placement) }
+            if self.strict { "strict".into() } else { name_of(self.placement) },
+            if self.trust_host { " trust-host" } else { "" }
         )
     }
 

@@ -22,6 +22,14 @@ pub(crate) enum Setup {
     Sgx,
 }
 
+/// A value of `veilql.integrity`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Trust {
+    Default,
+    Host,
+    Strict,
+}
+
 impl Setup {
     /// Its `SET` statements, and its others.
     fn statements(self) -> (Vec<String>, Vec<String>) {
@@ -72,14 +80,18 @@ impl Store {
     }
 
     /// A session whose trusted stage has started, so that no query pays for that.
-    pub async fn open(&self, stage: StageChoice, strict: bool) -> Result<Database> {
+    pub async fn open(&self, stage: StageChoice, trust: Trust) -> Result<Database> {
         let placement = match stage {
             StageChoice::Client => Placement::Client,
             StageChoice::Emulated => Placement::Emulated,
         };
         let database =
             Database::open(&self.folder, &self.options.clone().placement(placement)).await?;
-        let integrity = strict.then_some("SET veilql.integrity = 'strict'");
+        let integrity = match trust {
+            Trust::Default => None,
+            Trust::Host => Some("SET veilql.integrity = 'trust-host'"),
+            Trust::Strict => Some("SET veilql.integrity = 'strict'"),
+        };
         // As Ballista, the baseline on a cluster, pads nothing.
         let always = ["SET veilql.shuffle = 'ordinary'", "SELECT 1"];
         let (settings, _) = self.setup.statements();

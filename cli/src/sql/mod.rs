@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Args;
-use veilql::Database;
 use veilql::command::{Word, check_output, sql_with, words};
+use veilql::{Database, Integrity};
 
 use crate::arguments::{Consent, HostedStageFlags, Target};
 use crate::failure::Failure;
@@ -138,7 +138,9 @@ impl Runner {
         // It would be taken for the receipt of the query that was explained.
         let is_unrun = matches!(opening[..], ["EXPLAIN", next] if next != "ANALYZE");
         let has_read = output.schema.is_some() || matches!(opening[..], ["COPY", ..]);
-        if has_read && !is_unrun && (self.is_interactive || self.printer.format == Format::Table) {
+        let is_shown = self.is_interactive || self.printer.format == Format::Table;
+        // An answer that is not verified says so in every format.
+        if has_read && !is_unrun && (is_shown || output.receipt.integrity != Integrity::Verified) {
             say!("receipt: {}", output.receipt);
         }
         if self.timer {

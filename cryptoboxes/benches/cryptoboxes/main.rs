@@ -8,29 +8,32 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Instant;
 
+use aes_gcm_siv::Aes256GcmSiv;
+use aes_gcm_siv::aead::Aead;
 use aes_siv::KeyInit;
 use aes_siv::siv::Aes256Siv;
 use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, StringViewArray};
 use arrow::datatypes::Int32Type;
 use cretrit::SerializableCipherText;
 use rand::prelude::*;
-use veilql_cryptoboxes::canonical::narrowest;
 use veilql_cryptoboxes::{
-    ColumnKey, Cryptobox, Det, FrameAddress, MasterKey, Ope, TokenKey, random_id,
+    ColumnKey, Cryptobox, Det, KeyAddress, MasterKey, Ope, TokenKey, random_id,
 };
-use veilql_protocol::layout::Extent;
+use veilql_protocol::canonical::narrowest;
+use veilql_protocol::hash_tree::HashTree;
+use veilql_protocol::layout::{Extent, FRAME_BYTES, Format, index};
 use veilql_protocol::manifest::{Encoding, Manifest};
 use veilql_protocol::words::words;
 
 const VALUES: usize = 8192;
-const FRAME_RUN_BYTES: usize = 1 << 20;
+const EXTENT_BYTES: usize = 1 << 20;
 const SPLIT_ROWS: i32 = 262_144;
 const RUNS: usize = 101;
 
 fn main() {
     println!("| Work | Time | Baseline | Ratio |\n|---|---|---|---|");
     tokens();
-    frames();
+    extents();
     order();
     keywords();
 }
@@ -79,12 +82,12 @@ fn tokens() {
     }
 }
 
-fn column_key() -> (ColumnKey, FrameAddress) {
+fn column_key() -> (ColumnKey, KeyAddress) {
     let (master, id) = (MasterKey::generate(random_id()), random_id());
     let mut manifest = Manifest::default();
     let key = master.add_column_key(&mut manifest.keys);
     let key = master.keys(&manifest).column_key(key).unwrap();
-    (key, FrameAddress { table: id, column: None, split: id })
+    (key, KeyAddress { table: id, column: None, split: id })
 }
 
 /// Random 32-bit values, encrypted once by each scheme that orders them.
@@ -136,7 +139,7 @@ fn keywords() {
         let split = [column(first..text::ROWS.min(first + SPLIT_ROWS))];
         let texts = split[0].as_string::<i32>();
         finding += time(|| pairs += texts.iter().flatten().flat_map(words).count());
-        let key = key.index_key(FrameAddress { split: random_id(), ..address });
+        let key = key.index_key(KeyAddress { split: random_id(), ..address });
         indexing += time(|| {
             let mut index = Vec::new();
             key.seal(&split, Encoding::Text, &mut index).unwrap();
@@ -154,23 +157,40 @@ fn keywords() {
     );
 }
 
-fn frames() {
+fn extents() {
     let (key, address) = column_key();
-    let key = key.frame_key(address);
+    let key = key.extent_key(address);
 
-    let plaintext = vec![7; FRAME_RUN_BYTES];
+    let plaintext = vec![7; EXTENT_BYTES];
     let seal = || {
         let mut sealed = Vec::new();
-        key.clone().seal(&plaintext, &mut sealed);
-        sealed
+        key.seal(&plaintext, &mut sealed);
+        (HashTree::append_to(&mut sealed, 16 << 10), sealed)
     };
-    let (sealed, extent) = (seal(), Extent { plain: 0..FRAME_RUN_BYTES as u64, offset: 0 });
-    let open = || key.open(&extent, &extent.frames(&extent.plain), &sealed).unwrap();
+    let extent = Extent { plain: 0..EXTENT_BYTES as u64, offset: 0, format: Format::NEWEST };
+    let (tree, sealed) = seal();
+    let sealed = sealed.into();
+    let open = || {
+        let checked = tree.read(vec![extent.stored_whole()]).check(&sealed).unwrap();
+        key.open(&extent, &extent.plain, &checked[0]).unwrap()
+    };
     let copy = || plaintext.clone();
     for (name, (ours, theirs)) in [("seal", medians(seal, copy)), ("open", medians(open, copy))] {
-        let rate = FRAME_RUN_BYTES as f64 / ours / 1e9;
+        let rate = EXTENT_BYTES as f64 / ours / 1e9;
         println!("| SEALED, {name} 1 MiB | {rate:.1} GB/s | copying it | {:.0} |", ours / theirs);
     }
+
+    let (cipher, nonce) = (Aes256GcmSiv::new(&[7; 32].into()), [0; 12].into());
+    let frames = plaintext.chunks(index(FRAME_BYTES)).map(|it| cipher.encrypt(&nonce, it).unwrap());
+    let frames = Vec::from_iter(frames);
+    let with_tags =
+        || Vec::from_iter(frames.iter().map(|it| cipher.decrypt(&nonce, &it[..]).unwrap()));
+    let (ours, theirs) = medians(open, with_tags);
+    let rate = EXTENT_BYTES as f64 / ours / 1e9;
+    println!(
+        "| SEALED, open 1 MiB | {rate:.1} GB/s | format 1, which has no hash | {:.2} |",
+        ours / theirs
+    );
 }
 
 /// The median seconds of each, over runs that alternate.

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use arrow::array::ArrayRef;
 use rand::seq::SliceRandom;
-use veilql_protocol::host::index;
-use veilql_protocol::layout::IndexShape;
+use veilql_protocol::layout::{IndexShape, index};
 use veilql_protocol::manifest::{Encoding, Index};
 use veilql_protocol::{Fault, words};
 

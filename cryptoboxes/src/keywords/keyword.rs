@@ -6,7 +6,7 @@ use veilql_protocol::Fault;
 use veilql_protocol::manifest::Encoding;
 use veilql_protocol::words::words;
 
-use crate::canonical::Canonical;
+use veilql_protocol::canonical::Canonical;
 
 const WORD: u8 = 0;
 const WHOLE: u8 = 1;

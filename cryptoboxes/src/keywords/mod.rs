@@ -22,7 +22,7 @@ use aes::Aes256Enc;
 use aes::cipher::KeyInit;
 use serde::{Deserialize, Serialize};
 use veilql_protocol::Fault;
-use veilql_protocol::layout::{self, IndexShape, ObjectKind};
+use veilql_protocol::layout::{self, Format, IndexShape, ObjectKind};
 
 pub use keyword::Keyword;
 pub use walk::{List, Walker};
@@ -78,7 +78,9 @@ struct Cells {
 impl Cells {
     fn new(key: &IndexKey, shape: IndexShape) -> Self {
         let sizes = [shape.buckets, shape.blocks, shape.block_numbers].map(u32::to_be_bytes);
-        let context = [&layout::header(ObjectKind::Sealed), sizes.as_flattened()].concat();
+        // Cells are the same in every format.
+        let header = layout::header(Format::One, ObjectKind::Sealed);
+        let context = [&header, sizes.as_flattened()].concat();
         Self { cipher: Cipher::new(&key.0.derive("cells", &[])), shape, context }
     }
 
@@ -89,7 +91,7 @@ impl Cells {
 
     /// Takes the cell off the front of `stored`.
     fn open_next(&self, cell: u32, stored: &mut &[u8]) -> Option<Vec<u32>> {
-        let sealed = stored.split_off(..veilql_protocol::host::span(&self.shape.place(cell)))?;
+        let sealed = stored.split_off(..layout::span(&self.shape.place(cell)))?;
         let mut bytes = vec![0; sealed.len() - TAG];
         self.cipher.open(cell.into(), &self.context, sealed, &mut bytes)?;
         Some(numbers(&bytes))

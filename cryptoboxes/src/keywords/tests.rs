@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, Int32Array, StringArray};
 use futures::executor::block_on;
 use futures::future::ready;
 use veilql_protocol::Fault;
-use veilql_protocol::host::index;
+use veilql_protocol::layout::index;
 use veilql_protocol::manifest::Encoding;
 
 use super::*;

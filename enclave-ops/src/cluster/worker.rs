@@ -18,7 +18,7 @@ use veilql_exec::raise;
 use veilql_exec::scan::{label_of, narrowed};
 use veilql_protocol::cluster::{Origin, Ticket};
 use veilql_protocol::encoding::{from_cbor, to_cbor};
-use veilql_protocol::host::index;
+use veilql_protocol::layout::index;
 use veilql_protocol::stage::{HostPort, Request, SplitAccount};
 use veilql_protocol::{Fault, lock};
 
@@ -38,7 +38,7 @@ use crate::task::{caught, too_large};
 const MAX_ATTEMPTS: u32 = 4;
 /// A report is padded to these, so that its counts do not show in its size.
 const REPORT_BYTES: usize = 512;
-const REPORT_BYTES_PER_ENTRY: usize = 96;
+const REPORT_BYTES_PER_ENTRY: usize = 160;
 
 /// Serves until the host ends the job. Whatever goes wrong is told only in a task's report.
 pub(crate) async fn serve(

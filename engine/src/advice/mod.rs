@@ -14,11 +14,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use datafusion::logical_expr::LogicalPlan;
-use veilql_cryptoboxes::canonical::{narrowest, widened};
 use veilql_cryptoboxes::{MasterKey, random_id};
 use veilql_dialect::syntax::parse_name;
 use veilql_files::read::{ReadOptions, Surveyed, stem};
-use veilql_planner::{Act, Allowed, Placed, Use, origins_of_calls};
+use veilql_planner::{Act, Allowed, HostShare, Placed, Use, origins_of_calls};
+use veilql_protocol::canonical::{narrowest, widened};
 use veilql_protocol::manifest::{Encoding, Manifest};
 
 pub use proposal::{Advice, AdvisedColumn};
@@ -44,6 +44,8 @@ pub struct AdviceRequest {
     pub most_recovered: f64,
     /// Whether a protection must make its queries faster on this machine.
     pub is_timed: bool,
+    /// Whether the queries will run under `trust-host`, where joins, groups and sorts use tokens too.
+    pub trusts_host: bool,
 }
 
 /// By `table.column`.
@@ -53,6 +55,7 @@ struct Adviser {
     tables: Vec<(String, Vec<Field>)>,
     queries: Vec<String>,
     policy: Policy,
+    settings: SessionSettings,
     planner: SqlPlanner,
     master: MasterKey,
 }
@@ -75,7 +78,9 @@ pub fn advise(request: AdviceRequest) -> Pending<Advice> {
         let notices = inputs.iter().flat_map(|(_, input)| input.notices()).collect();
         let tables = inputs.iter().map(|(name, input)| (name.clone(), input.fields())).collect();
         let (planner, master) = (SqlPlanner::new(1), MasterKey::generate(random_id()));
-        let adviser = Adviser { tables, queries, policy, planner, master };
+        let settings =
+            SessionSettings::within(None).trusting_host(request.trusts_host).under(&policy);
+        let adviser = Adviser { tables, queries, policy, settings, planner, master };
 
         let mut choices = adviser.everything().await?;
         let manifest = adviser.reduce(&mut choices).await?.manifest;
@@ -208,7 +213,12 @@ impl Adviser {
         self.definitions(choices)
             .try_for_each(|it| it.add_to(&mut manifest, &self.master, &role))?;
         let (manifest, mut plans) = (Arc::new(manifest), Vec::new());
-        let settings = SessionSettings::within(None).under(&self.policy);
+        let settings = self.settings;
+        // These tables have no rows. What pays is measured later.
+        let host = match settings.host_share() {
+            HostShare::Checked { .. } => HostShare::Checked { always: true },
+            other => other,
+        };
         for (number, text) in (1..).zip(&self.queries) {
             let state = self.planner.state(&manifest, &role)?;
             let keys = self.master.keys(&manifest);
@@ -217,11 +227,7 @@ impl Adviser {
                     &plan,
                     &state,
                     keys,
-                    Allowed {
-                        host: settings.host_share(),
-                        indexes: settings.pruning,
-                        host_order: true,
-                    },
+                    Allowed { host, indexes: settings.pruning, host_order: true },
                 );
                 Ok((plan, placed.and_then(|placed| placed.uses()).or_error()?))
             };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use veilql_protocol::host::span;
+use veilql_protocol::layout::span;
 use veilql_protocol::lock;
 use veilql_protocol::manifest::{Manifest, Table};
 use veilql_protocol::name::Directory;
@@ -70,15 +70,19 @@ impl Scratch {
         Ok(objects.iter().map(|object| object.bytes).sum())
     }
 
-    /// By column, what its tokens or its index add to the store.
+    /// By column, what its tokens and counts, or its index, add to the store.
     pub fn added_bytes(&self) -> BTreeMap<String, u64> {
         let mut added = BTreeMap::new();
         for table in &self.snapshot.manifest.tables {
             for split in &table.splits {
                 let tokens = split.tokens.iter().flat_map(|file| &file.columns);
                 let tokens = tokens.map(|it| (it.column, it.part.range.clone()));
-                for (id, range) in tokens.chain(split.indexes().map(|(it, _, at)| (it.column, at)))
-                {
+                let sealed =
+                    split.columns.iter().zip(split.layout().columns).flat_map(|(it, at)| {
+                        let counts = at.counts.map(|counts| counts.stored_whole());
+                        counts.into_iter().chain(at.index).map(|range| (it.column, range))
+                    });
+                for (id, range) in tokens.chain(sealed) {
                     for column in table.columns.iter().filter(|column| column.id == id) {
                         *added.entry(label(&table.name, &column.field)).or_default() +=
                             span(&range) as u64;
@@ -100,10 +104,7 @@ impl Scratch {
         let options = Options::new().passphrase(Secret::generate().1).keyring(keyring).state(state);
         let session = Session::of_owner(Engine::connect(store, options, true).await?);
         let catalog = &session.engine.catalog;
-        {
-            let mut settings = lock(&session.settings);
-            *settings = settings.under(&adviser.policy);
-        }
+        *lock(&session.settings) = adviser.settings;
 
         let mut transaction =
             Transaction::begin(&session.engine, catalog.snapshot().await?).await?;

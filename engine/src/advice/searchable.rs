@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 
 use veilql_cryptoboxes::Ore;
-use veilql_cryptoboxes::canonical::narrowest;
 use veilql_exec::MATCHES;
 use veilql_planner::{Act, origins_of_calls};
+use veilql_protocol::canonical::narrowest;
 
 use super::{Adviser, Choices, Trial, label, scheme_for};
 use crate::Result;

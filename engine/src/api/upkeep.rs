@@ -1,4 +1,4 @@
-//! Checking, history, compaction, vacuum and restoring, as a caller asks for them.
+//! Checking, history, compaction, upgrades, vacuum and restoring, as a caller asks for them.
 
 use std::path::Path;
 
@@ -8,7 +8,9 @@ use super::Database;
 use crate::keyring::Retired;
 use crate::runtime::{self, Pending};
 use crate::storage::Snapshot;
-use crate::upkeep::{self, Audit, Backup, Commit, Compacted, Restored, VacuumOptions, Vacuumed};
+use crate::upkeep::{
+    self, Audit, Backup, Commit, Compacted, Restored, Upgraded, VacuumOptions, Vacuumed,
+};
 use crate::{Options, Result};
 
 impl Database {
@@ -44,6 +46,16 @@ impl Database {
     /// the same. [`Self::vacuum`] frees the space.
     pub async fn compact(&self, table: Option<&str>) -> Result<Compacted> {
         upkeep::compact(self.engine().clone(), table.map(parse_name)).await
+    }
+
+    /// Stores every split that is in an older format again, in several commits. The rows stay the
+    /// same. If it is stopped, the next call goes on from there. `progress` is called before each
+    /// commit, and at the end.
+    pub async fn upgrade(
+        &self,
+        progress: impl Fn(Upgraded) + Send + Sync + 'static,
+    ) -> Result<Upgraded> {
+        upkeep::upgrade(self.engine().clone(), progress).await
     }
 
     /// Deletes old manifests, with the keys and statistics in them, the splits that only they

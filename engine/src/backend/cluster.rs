@@ -173,7 +173,7 @@ impl OnCluster {
 
     async fn attempt(
         &self,
-        Assembled { job, host, .. }: &mut Assembled,
+        Assembled { job, host, due, .. }: &mut Assembled,
         invited: Vec<(Executor, Invitation)>,
         receipt: &mut Receipt,
     ) -> Result<Verdict> {
@@ -197,7 +197,7 @@ impl OnCluster {
         drop(admitted);
         let frames = evidence.reports.iter().chain(&evidence.output);
         receipt.bytes_to_client += frames.map(|frame| frame.len() as u64).sum::<u64>();
-        Verifier::new(job).verify_cluster(&layout, evidence).or_error()
+        Verifier::new(job, due.clone()).verify_cluster(&layout, evidence).or_error()
     }
 
     fn padding(&self, job: &Job, shuffle: Shuffle) -> Option<Padding> {

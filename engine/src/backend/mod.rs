@@ -12,7 +12,7 @@ use datafusion::execution::SessionState;
 use veilql_cryptoboxes::MasterKey;
 use veilql_cryptoboxes::handover::OwnerKey;
 use veilql_edp_runner::Isolation;
-use veilql_enclave_ops::job::Settings;
+use veilql_enclave_ops::job::{Distance, Settings};
 use veilql_planner::{Assembled, Placed};
 use veilql_protocol::host::Host;
 use veilql_protocol::manifest::Manifest;
@@ -104,6 +104,15 @@ pub(crate) async fn connect(location: &Location, options: &Options) -> Result<Bo
 /// Whether an enclave would be on a host's machine.
 fn is_remote(location: &Location, options: &Options) -> bool {
     options.cluster.is_some() || matches!(location, Location::Server(_))
+}
+
+/// A server is taken to keep its store near by.
+pub(crate) fn distance(location: &Location, options: &Options) -> Distance {
+    match location {
+        Location::Bucket(..) => Distance::FarFromStore,
+        Location::Server(_) if options.placement == Placement::Client => Distance::FarFromHost,
+        Location::Server(_) | Location::Folder(_) => Distance::Beside,
+    }
 }
 
 /// Whether a host could read the keys of a job, and so forge its answer.

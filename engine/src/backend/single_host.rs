@@ -41,10 +41,10 @@ impl Backend for SingleHost {
         &self,
         request: &Request<'_>,
         _: Placed,
-        Assembled { job, host, .. }: Assembled,
+        Assembled { job, host, due, .. }: Assembled,
         receipt: Receipt,
     ) -> Result<(Verified, Receipt)> {
-        let verifier = Verifier::new(&job);
+        let verifier = Verifier::new(&job, due);
         let Invitation { stage, recipient, measurement, attestation } =
             self.invitation(request).await?;
         let job = recipient.seal(&Zeroizing::new(to_cbor(&job).or_error()?)).or_error()?;

@@ -46,7 +46,7 @@ pub(crate) fn report(
     rows.push(row("query", "size", sizes(job, receipt.enclave)));
     rows.extend(query.shuffle.into_iter().flat_map(of_cluster));
     if !receipt.host_operators.is_empty() {
-        let learned = "if it cheats, whether rows of its choice pass the rest of the query; SET veilql.integrity = 'strict' rules that out";
+        let learned = "if it cheats, whether rows of its choice pass the rest of the query; SET veilql.integrity = 'default' rules that out";
         rows.push(row("query", "cheating", learned));
     }
     let stage = match receipt.enclave {
@@ -123,8 +123,9 @@ fn of_use(Use { operator, columns, act }: &Use) -> Row {
         Act::FindsExtreme => "which row has the least or greatest value".into(),
         Act::Sorts { fetch: Some(rows), .. } => format!("the direction, the limit of {rows}, and which rows come first"),
         Act::Sorts { fetch: None, .. } => "the direction, and the order of the rows".into(),
-        Act::Opens => "that these columns are fetched, and which frames: those with the rows that it sent".into(),
-        Act::Scans => "that these columns are fetched, and which frames: all, unless CLUSTER BY, an index or a LIMIT with no condition spares some".into(),
+        Act::ReadsCounts => "which cells of the sealed counts are read, so whether an earlier query had the same values and, unless the column is DET, about where they rank; which splits have no row that passes, and which pages have one; SET veilql.host_filters = false scans instead".into(),
+        Act::Opens => "that these columns are fetched, and which pages: those with the rows that it sent".into(),
+        Act::Scans => "that these columns are fetched, and which pages: all, unless CLUSTER BY, an index, a selection or a LIMIT with no condition spares some".into(),
         Act::Prunes { against } => {
             let values = against.iter().map(|other| format!("the values of {other}"));
             let sought = values.collect::<Vec<_>>().join(" and ");
@@ -134,7 +135,7 @@ fn of_use(Use { operator, columns, act }: &Use) -> Row {
     };
     let operator = match act {
         Act::Prunes { .. } => format!("pruning for {operator}"),
-        Act::Opens | Act::Searches(_) | Act::Scans => (*operator).to_owned(),
+        Act::Opens | Act::ReadsCounts | Act::Searches(_) | Act::Scans => (*operator).to_owned(),
         _ => format!("host {operator}"),
     };
     let subject = if columns.is_empty() { "rows".to_owned() } else { columns.join(", ") };

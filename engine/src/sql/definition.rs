@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
-use veilql_cryptoboxes::canonical::{holds, narrowest, widened};
 use veilql_cryptoboxes::{MasterKey, Ore, random_id};
 use veilql_files::columns::{check_storable, check_width};
+use veilql_protocol::canonical::{holds, narrowest, widened};
 use veilql_protocol::manifest::{Column, Encoding, Manifest, Protection, Table, Tokens};
 
 use crate::access::Role;
@@ -42,12 +42,10 @@ impl TableDefinition {
         if self.columns.is_empty() {
             return Err(Error::invalid("a table needs at least one column"));
         }
-        let footer_key = master.add_column_key(&mut manifest.keys);
         manifest.tables.push(Table {
             id: random_id(),
             name: self.name.clone(),
             columns: Vec::new(),
-            footer_key,
             compressed: self.compressed,
             splits: Vec::new(),
             revision: 0,

@@ -23,8 +23,8 @@ const USUAL_SHUFFLE_GROUPS: u64 = 1 << 16;
 /// What `SET` can change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SessionSettings {
-    pub strict: bool,
-    pub host_filters: bool,
+    integrity: Trust,
+    host_filters: HostFilters,
     pub pruning: bool,
     pub allow_weakening: bool,
     private_shuffle: bool,
@@ -33,13 +33,44 @@ pub(crate) struct SessionSettings {
     pub timeout: Option<Duration>,
 }
 
+/// What is left to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Trust {
+    Nothing,
+    Checked,
+    Unchecked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum HostFilters {
+    Never,
+    WhereTheyPay,
+    Always,
+}
+
+const INTEGRITY: [(&str, Trust); 3] =
+    [("strict", Trust::Nothing), ("default", Trust::Checked), ("trust-host", Trust::Unchecked)];
+const HOST_FILTERS: [(&str, HostFilters); 3] = [
+    ("false", HostFilters::Never),
+    ("true", HostFilters::WhereTheyPay),
+    ("always", HostFilters::Always),
+];
+
+fn word_for<T: PartialEq>(words: [(&str, T); 3], choice: T) -> String {
+    words.into_iter().filter(|it| it.1 == choice).map(|it| it.0).collect()
+}
+
+fn choice_of<T>(words: [(&str, T); 3], word: &str) -> Option<T> {
+    words.into_iter().find(|it| it.0 == word).map(|it| it.1)
+}
+
 impl SessionSettings {
     /// The defaults.
     pub fn within(limits: Option<StatementLimits>) -> Self {
         let memory_bytes = ENCLAVE_MEMORY_BYTES.min(most_memory(limits));
         Self {
-            strict: false,
-            host_filters: true,
+            integrity: Trust::Checked,
+            host_filters: HostFilters::WhereTheyPay,
             pruning: true,
             allow_weakening: false,
             private_shuffle: true,
@@ -51,16 +82,29 @@ impl SessionSettings {
 
     /// As they are in force.
     pub fn under(mut self, policy: &Policy) -> Self {
-        self.strict |= policy.contains(&Rule::AlwaysStrict);
-        self.host_filters &= !policy.contains(&Rule::NoHostFilters);
+        if policy.contains(&Rule::AlwaysStrict) {
+            self.integrity = Trust::Nothing;
+        }
+        if policy.contains(&Rule::NoHostFilters) {
+            self.host_filters = HostFilters::Never;
+        }
         self.pruning &= !policy.contains(&Rule::NoPruning);
         self
     }
 
+    pub fn trusting_host(self, trusts: bool) -> Self {
+        Self { integrity: if trusts { Trust::Unchecked } else { self.integrity }, ..self }
+    }
+
+    /// With nothing left to the host unchecked.
+    pub fn verified(self) -> Self {
+        Self { integrity: self.integrity.min(Trust::Checked), ..self }
+    }
+
     pub fn listed(&self) -> [[String; 2]; 8] {
         [
-            ("integrity", if self.strict { "strict" } else { "default" }.to_owned()),
-            ("host_filters", self.host_filters.to_string()),
+            ("integrity", word_for(INTEGRITY, self.integrity)),
+            ("host_filters", word_for(HOST_FILTERS, self.host_filters)),
             ("pruning", self.pruning.to_string()),
             ("allow_weakening", self.allow_weakening.to_string()),
             ("memory_limit", format!("{}M", self.memory_bytes >> 20)),
@@ -79,10 +123,14 @@ impl SessionSettings {
     }
 
     pub fn host_share(&self) -> HostShare {
-        match (self.strict, self.host_filters) {
-            (true, _) => HostShare::Nothing,
-            (false, false) => HostShare::AllButFilters,
-            (false, true) => HostShare::All,
+        match (self.integrity, self.host_filters) {
+            (Trust::Nothing, _) | (Trust::Checked, HostFilters::Never) => HostShare::Nothing,
+            (Trust::Checked, filters) => {
+                HostShare::Checked { always: filters == HostFilters::Always }
+            }
+            (Trust::Unchecked, filters) => {
+                HostShare::Trusted { filters: filters != HostFilters::Never }
+            }
         }
     }
 
@@ -113,8 +161,8 @@ impl SessionSettings {
 
         let flag = || value.parse().map_err(|_| expected("true or false"));
         let against = match (name.as_str(), value.as_str()) {
-            ("veilql.integrity", "default") => Some(Rule::AlwaysStrict),
-            ("veilql.host_filters", "true") => Some(Rule::NoHostFilters),
+            ("veilql.integrity", "default" | "trust-host") => Some(Rule::AlwaysStrict),
+            ("veilql.host_filters", "true" | "always") => Some(Rule::NoHostFilters),
             ("veilql.pruning", "true") => Some(Rule::NoPruning),
             _ => None,
         };
@@ -122,9 +170,11 @@ impl SessionSettings {
             return Err(policy::refusal(rule, "that setting"));
         }
         match (name.as_str(), value.as_str()) {
-            ("veilql.integrity", "strict") => self.strict = true,
-            ("veilql.integrity", "default") => self.strict = false,
-            ("veilql.integrity", _) => return Err(expected("'strict' or 'default'")),
+            ("veilql.integrity", word) => {
+                let choice = choice_of(INTEGRITY, word);
+                self.integrity =
+                    choice.ok_or_else(|| expected("'strict', 'default' or 'trust-host'"))?;
+            }
             ("veilql.shuffle", "private" | "ordinary") => self.private_shuffle = value == "private",
             ("veilql.shuffle", _) => return Err(expected("'private' or 'ordinary'")),
             ("veilql.shuffle_groups", value) => {
@@ -143,7 +193,10 @@ impl SessionSettings {
                 }
                 self.timeout = Some(time).filter(|it| !it.is_zero());
             }
-            ("veilql.host_filters", _) => self.host_filters = flag()?,
+            ("veilql.host_filters", word) => {
+                let choice = choice_of(HOST_FILTERS, word);
+                self.host_filters = choice.ok_or_else(|| expected("true or false, or 'always'"))?;
+            }
             ("veilql.pruning", _) => self.pruning = flag()?,
             ("veilql.allow_weakening", "true") => {
                 self.allow_weakening = role.may_protect().map(|()| true)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use veilql_cryptoboxes::SpoolKey;
 use veilql_files::read::{BLOCK_BYTES, Input, Spool};
-use veilql_protocol::host::index;
+use veilql_protocol::layout::index;
 
 /// The files that `patterns` name, as an input.
 pub(crate) fn local_files(patterns: Vec<PathBuf>) -> Input {

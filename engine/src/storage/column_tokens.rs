@@ -1,16 +1,17 @@
-//! The tokens of one column of one split.
+//! The tokens of one column of one split, and its counts. Both are made from its different values.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, UInt32Array, new_empty_array};
-use arrow::compute::{cast, take};
+use arrow::array::{Array, ArrayRef, UInt32Array, new_empty_array};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
-use veilql_cryptoboxes::Cryptobox;
-
-use veilql_protocol::manifest::Column;
+use veilql_cryptoboxes::{Cryptobox, ExtentKey};
+use veilql_protocol::canonical::{bits, lowered};
+use veilql_protocol::counts::Counts;
+use veilql_protocol::manifest::{Column, Protection};
 
 use crate::error::OrError;
 use crate::{Error, Result};
@@ -32,14 +33,14 @@ impl ColumnTokens {
         column: &Column,
         cryptobox: Arc<dyn Cryptobox>,
         batches: Vec<ArrayRef>,
+        numbered: Option<Numbered>,
     ) -> Result<Self> {
-        if column.protection.tokens().is_none() {
-            return Ok(Self::EachRow { cryptobox, batches });
-        }
-        let mut distinct = Distinct::new(column)?;
-        let batches =
-            batches.iter().map(|values| distinct.number(values)).collect::<Result<_>>()?;
-        Ok(Self::Shared { tokens: cryptobox.tokens(&distinct.values()?).or_error()?, batches })
+        Ok(match numbered.filter(|_| column.protection.tokens().is_some()) {
+            Some(Numbered { values, batches }) => {
+                Self::Shared { tokens: cryptobox.tokens(&values).or_error()?, batches }
+            }
+            None => Self::EachRow { cryptobox, batches },
+        })
     }
 
     /// The tokens of the split's batch `index`.
@@ -57,6 +58,46 @@ impl ColumnTokens {
             Self::EachRow { .. } => None,
             Self::Shared { tokens, .. } => (tokens.len() - tokens.null_count()).try_into().ok(),
         }
+    }
+}
+
+/// A column's different values, and for each row the number of its own.
+pub(crate) struct Numbered {
+    values: ArrayRef,
+    batches: Vec<UInt32Array>,
+}
+
+impl Numbered {
+    pub fn new(column: &Column, batches: &[ArrayRef]) -> Result<Self> {
+        let mut distinct = Distinct::new(column)?;
+        let batches =
+            batches.iter().map(|values| distinct.number(values)).collect::<Result<_>>()?;
+        Ok(Self { values: distinct.values()?, batches })
+    }
+
+    /// With the table to seal under `key`.
+    pub fn counts(&self, column: &Column, key: &ExtentKey) -> Result<(Counts, Vec<u8>)> {
+        let keying = column.keying().ok_or_else(|| Error::internal("a column has no counts"))?;
+        let (mut rows_of, mut rows, mut runs, mut last) = (vec![0; self.values.len()], 0, 0, None);
+        for &number in self.batches.iter().flat_map(|batch| batch.values()) {
+            rows_of[number as usize] += 1;
+            rows += 1;
+            runs += u32::from(last.replace(number) != Some(number));
+        }
+        let keys = keying.exact().keys(&self.values).or_error()?;
+        let valid =
+            rows_of.into_iter().enumerate().filter_map(|(it, rows)| Some((keys.get(it)?, rows)));
+        let (mut tally, labels) = (Vec::from_iter(valid), &mut Vec::new());
+        if !keying.ordered {
+            *labels = key.labels(tally.iter().map(|(key, _)| *key));
+            tally.iter_mut().zip(labels).for_each(|((key, _), label)| *key = label);
+        }
+        // ORE hides even how many values differ, and whether neighbours do.
+        let (runs, fixed) = match column.protection {
+            Protection::Ore(it) => (rows, bits(it).map(|bits| (rows, bits.div_ceil(8).into()))),
+            _ => (runs, None),
+        };
+        Counts::build(keying, tally, runs, fixed).or_error()
     }
 }
 
@@ -83,7 +124,7 @@ impl Distinct {
     #[expect(clippy::cast_possible_truncation, reason = "a split or a tally has far fewer values")]
     pub fn number(&mut self, values: &ArrayRef) -> Result<UInt32Array> {
         let (values, mut numbers) =
-            ([if self.lower { lowered(values)? } else { values.clone() }], Vec::new());
+            ([if self.lower { lowered(values).or_error()? } else { values.clone() }], Vec::new());
         self.groups.intern(&values, &mut numbers).or_error()?;
         Ok(UInt32Array::new(
             numbers.iter().map(|&it| it as u32).collect(),
@@ -106,10 +147,4 @@ impl Distinct {
         }
         Ok(self.groups.emit(EmitTo::All).or_error()?.swap_remove(0))
     }
-}
-
-fn lowered(values: &ArrayRef) -> Result<ArrayRef> {
-    let text = cast(values, &DataType::Utf8View).map_err(Error::unexpected)?;
-    let lowered = text.as_string_view().iter().map(|text| text.map(str::to_lowercase));
-    Ok(Arc::new(lowered.collect::<StringViewArray>()))
 }

@@ -6,9 +6,11 @@
 
 mod catalog;
 mod claim;
+mod column_file;
 mod column_tokens;
 mod cutter;
 mod edits;
+mod parquet_file;
 pub(crate) mod policy;
 mod rebase;
 mod sealed_manifest;

@@ -116,8 +116,7 @@ fn is_same(a: &Table, b: &Table) -> bool {
 
 /// Keys included, so that no split under a rotated key can land.
 fn same_definition(a: &Table, b: &Table) -> bool {
-    (a.id, &a.name, &a.columns, a.footer_key) == (b.id, &b.name, &b.columns, b.footer_key)
-        && a.cluster_by == b.cluster_by
+    (a.id, &a.name, &a.columns, &a.cluster_by) == (b.id, &b.name, &b.columns, &b.cluster_by)
 }
 
 fn pairwise(a: &[Table], b: &[Table], same: fn(&Table, &Table) -> bool) -> bool {

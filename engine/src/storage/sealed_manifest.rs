@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use veilql_cryptoboxes::MasterKey;
+use veilql_cryptoboxes::{MasterKey, SIGNATURE_BYTES, is_signed_by};
 use veilql_protocol::encoding::{from_cbor, to_cbor};
 use veilql_protocol::host::Host;
-use veilql_protocol::layout::{self, FORMAT_VERSION, HEADER_BYTES, ObjectKind};
+use veilql_protocol::layout::{self, Format, HEADER_BYTES, ObjectKind};
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Digest, Id};
 
@@ -17,17 +17,27 @@ use crate::{Error, ErrorKind, Result};
 const FETCH_ATTEMPTS: usize = 20;
 
 /// The bytes in the clear at the start of a stored manifest, which its seal covers.
-fn preamble(database: Id, number: u64, commitment: &[u8; 32]) -> Vec<u8> {
-    [&layout::header(ObjectKind::Manifest)[..], &database.0, &number.to_be_bytes(), commitment]
-        .concat()
+fn preamble(format: Format, database: Id, number: u64, commitment: &[u8; 32]) -> Vec<u8> {
+    [
+        &layout::header(format, ObjectKind::Manifest)[..],
+        &database.0,
+        &number.to_be_bytes(),
+        commitment,
+    ]
+    .concat()
 }
 
 pub(super) fn seal(Draft { manifest, master }: Draft) -> Result<(Bytes, Snapshot)> {
-    let mut bytes = preamble(master.database(), manifest.number(), &master.commitment());
+    let mut bytes =
+        preamble(Format::NEWEST, master.database(), manifest.number(), &master.commitment());
     bytes.extend(master.seal_manifest(&bytes, &to_cbor(&manifest).or_error()?));
+    bytes.extend(master.sign_manifest(&bytes));
     bytes.extend(Digest::of(&bytes).0);
     let digest = Digest::of(&bytes);
-    Ok((bytes.into(), Snapshot { manifest: Arc::new(manifest), master, digest }))
+    Ok((
+        bytes.into(),
+        Snapshot { manifest: Arc::new(manifest), master, digest, format: Format::NEWEST },
+    ))
 }
 
 /// A manifest as it is stored. Nothing in it is believed until it has been opened.
@@ -35,7 +45,9 @@ pub(crate) struct SealedManifest {
     pub number: u64,
     pub database: Id,
     pub commitment: [u8; 32],
-    body: Bytes,
+    format: Format,
+    /// From the header to the checksum.
+    stored: Bytes,
     digest: Digest,
 }
 
@@ -74,37 +86,52 @@ impl SealedManifest {
         let version = layout::header_version(checked)
             .filter(|_| Digest::of(checked).0 == *checksum)
             .ok_or_else(damaged)?;
-        if version > FORMAT_VERSION {
+        let Some(format) = Format::numbered(version) else {
             let newer = format!(
-                "the database is in format {version}, and this release reads up to format {FORMAT_VERSION}"
+                "the database is in format {version}, and this release reads up to format {}",
+                Format::NEWEST as u16
             );
             return Err(Error::invalid(newer));
-        }
+        };
         let fields = || {
             let (database, rest) = checked.get(HEADER_BYTES..)?.split_first_chunk()?;
-            let (commitment, body) = rest.get(size_of::<u64>()..)?.split_first_chunk()?;
-            Some((Id(*database), *commitment, body))
+            Some((Id(*database), *rest.get(size_of::<u64>()..)?.first_chunk()?))
         };
-        let (database, commitment, body) = fields().ok_or_else(damaged)?;
-        if !checked.starts_with(&preamble(database, number, &commitment)) {
+        let (database, commitment) = fields().ok_or_else(damaged)?;
+        if !checked.starts_with(&preamble(format, database, number, &commitment)) {
             return Err(Error::integrity(format!("{name} holds another manifest")));
         }
         Ok(Self {
             number,
             database,
             commitment,
-            body: bytes.slice_ref(body),
+            format,
+            stored: bytes.slice_ref(checked),
             digest: Digest::of(&bytes),
         })
     }
 
     pub fn open(self, master: Arc<MasterKey>) -> Result<Snapshot> {
-        let preamble = preamble(self.database, self.number, &self.commitment);
+        let preamble = preamble(self.format, self.database, self.number, &self.commitment);
         let failed = || {
             Error::integrity(format!("{} fails authentication", ObjectName::Manifest(self.number)))
         };
-        let manifest = from_cbor(&master.open_manifest(&preamble, &self.body).ok_or_else(failed)?)
-            .or_error()?;
-        Ok(Snapshot { manifest: Arc::new(manifest), master, digest: self.digest })
+        let signed = match self.format {
+            Format::One => Some(&self.stored[..]),
+            Format::Two => (self.stored.split_last_chunk::<SIGNATURE_BYTES>())
+                .filter(|(signed, signature)| {
+                    is_signed_by(&master.manifest_signer(), signed, signature)
+                })
+                .map(|(signed, _)| signed),
+        };
+        let body = signed.and_then(|signed| signed.get(preamble.len()..));
+        let opened = body.and_then(|body| master.open_manifest(self.format, &preamble, body));
+        let manifest = from_cbor(&opened.ok_or_else(failed)?).or_error()?;
+        Ok(Snapshot {
+            manifest: Arc::new(manifest),
+            master,
+            digest: self.digest,
+            format: self.format,
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use veilql_cryptoboxes::{Keys, MasterKey, random_id};
 use veilql_protocol::Digest;
-use veilql_protocol::host::index;
+use veilql_protocol::layout::{Format, index};
 use veilql_protocol::manifest::{Commit, Manifest};
 
 use super::policy;
@@ -22,6 +22,7 @@ pub(crate) struct Snapshot {
     pub manifest: Arc<Manifest>,
     pub master: Arc<MasterKey>,
     pub digest: Digest,
+    pub format: Format,
 }
 
 /// A manifest that is yet to be committed.

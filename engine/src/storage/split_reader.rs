@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use tokio::runtime::Handle;
-use veilql_cryptoboxes::{FrameAddress, Keys, MasterKey};
+use veilql_cryptoboxes::{ExtentKey, KeyAddress, Keys, MasterKey};
 use veilql_files::read::or_failure;
 use veilql_protocol::Digest;
-use veilql_protocol::host::{Host, index, span};
-use veilql_protocol::layout::{self, HEADER_BYTES, ObjectKind, stored_column_name};
+use veilql_protocol::hash_tree::Fetched;
+use veilql_protocol::host::Host;
+use veilql_protocol::layout::{
+    self, ColumnLayout, Extent, Format, ObjectKind, index, span, stored_column_name,
+};
 use veilql_protocol::manifest::{Column, Index, Manifest, Split, Table, TokenFile};
 use veilql_protocol::name::ObjectName;
 
@@ -58,11 +61,7 @@ impl SplitReader {
     }
 
     /// `open` gives `None` unless the object is authentic.
-    fn get(
-        &self,
-        name: ObjectName,
-        open: impl Fn(Bytes) -> Result<Option<Bytes>>,
-    ) -> Result<Bytes> {
+    fn get<T>(&self, name: ObjectName, open: impl Fn(Bytes) -> Result<Option<T>>) -> Result<T> {
         let damaged = |how| Error::integrity(format!("{name} is {how}"));
         let stored = Handle::current().block_on(self.host.get(name)).or_error()?;
         open(stored.ok_or_else(|| damaged("missing"))?)?.ok_or_else(|| damaged("altered"))
@@ -71,57 +70,78 @@ impl SplitReader {
     fn fetch(self, split: usize) -> Result<Rows> {
         let table = &self.manifest.tables[self.table];
         let (split, keys) = (&table.splits[split], self.master.keys(&self.manifest));
-        let file =
+        let files =
             self.get(ObjectName::Sealed(split.id), |it| open_split(&it, table, split, keys))?;
-        let batches = ParquetRecordBatchReaderBuilder::try_new(file)
-            .and_then(|reader| reader.with_batch_size(BATCH_ROWS).build())
-            .map_err(Error::unexpected)?;
-        Ok(Box::new(batches.map(move |batch| {
-            let batch = batch.map_err(Error::unexpected)?;
+        let reader = |file| ParquetRecordBatchReader::try_new(file, BATCH_ROWS);
+        let readers = files.into_iter().map(reader).collect::<Result<Vec<_>, _>>();
+        let mut readers = readers.map_err(Error::unexpected)?;
+        Ok(Box::new(std::iter::from_fn(move || {
+            let batches: Result<Vec<_>, _> =
+                readers.iter_mut().map(Iterator::next).collect::<Option<_>>()?;
             let columns = self.manifest.tables[self.table].columns.iter();
-            Ok(columns.map(|column| values_of(column, &batch)).collect())
+            let values =
+                |batches: Vec<_>| columns.map(|column| values_of(column, &batches)).collect();
+            Some(batches.map(values).map_err(Error::unexpected))
         })))
     }
 }
 
-fn values_of(column: &Column, batch: &RecordBatch) -> ArrayRef {
-    let stored = batch.column_by_name(&stored_column_name(column.id)).cloned();
-    stored.unwrap_or_else(|| new_null_array(column.data_type(), batch.num_rows()))
+/// `batches` are of the same rows.
+fn values_of(column: &Column, batches: &[RecordBatch]) -> ArrayRef {
+    let name = stored_column_name(column.id);
+    let stored = batches.iter().find_map(|batch| batch.column_by_name(&name)).cloned();
+    stored.unwrap_or_else(|| new_null_array(column.data_type(), batches[0].num_rows()))
 }
 
-/// The Parquet file in a sealed split; `None` unless every stored byte is authentic.
+/// The Parquet files in a sealed split: one for each column, or in format 1 one for all. `None`
+/// unless every stored byte is authentic.
 pub(crate) fn open_split(
-    stored: &[u8],
+    stored: &Bytes,
     table: &Table,
     split: &Split,
     keys: Keys,
-) -> Result<Option<Bytes>> {
-    let (extents, footer) = split.extents();
-    let columns = split.columns.iter().zip(extents).map(|(it, at)| (it.key, Some(it.column), at));
-    let (mut file, mut end) = (b"PAR1".to_vec(), HEADER_BYTES);
-    for (key, column, extent) in columns.chain([(split.footer_key, None, footer)]) {
-        let address = FrameAddress { table: table.id, column, split: split.id };
-        let key = keys.column_key(key).or_error()?.frame_key(address);
-        let frames = extent.frames(&extent.plain);
-        let range = extent.stored(&frames);
-        end = end.max(index(range.end));
-        let sealed = stored.get(index(range.start)..index(range.end));
-        let Some(opened) = sealed.and_then(|sealed| key.open(&extent, &frames, sealed).ok()) else {
-            return Ok(None);
-        };
-        file.extend(&opened[..span(&extent.plain)]);
-    }
-    for (column, Index { shape, .. }, place) in split.indexes() {
-        let address =
-            FrameAddress { table: table.id, column: Some(column.column), split: split.id };
-        let key = keys.column_key(column.key).or_error()?.index_key(address);
-        end = index(place.end);
-        if !stored.get(index(place.start)..end).is_some_and(|it| key.is_whole(*shape, it)) {
+) -> Result<Option<Vec<Bytes>>> {
+    let layout = split.layout();
+    let contents = match split.tree {
+        Some(tree) => tree.check_whole(stored),
+        None => stored
+            .starts_with(&layout::header(Format::One, ObjectKind::Sealed))
+            .then(|| Fetched::unchecked(stored.clone())),
+    };
+    let Some(contents) = contents.filter(|it| it.len() as u64 == layout.end) else {
+        return Ok(None);
+    };
+    let address = |column| KeyAddress { table: table.id, column, split: split.id };
+
+    let mut extents = Vec::new();
+    for (column, ColumnLayout { pages, footer, index, .. }) in
+        split.columns.iter().zip(layout.columns)
+    {
+        let (key, address) =
+            (keys.column_key(column.key).or_error()?, address(Some(column.column)));
+        if let Some((Index { shape, .. }, place)) = column.index.as_ref().zip(index)
+            && !contents
+                .slice(&place)
+                .is_some_and(|it| key.index_key(address).is_whole(*shape, &it))
+        {
             return Ok(None);
         }
+        extents.push((key.extent_key(address), pages, false));
+        extents.extend(footer.map(|footer| (key.extent_key(address), footer, true)));
     }
-    let is_whole = stored.len() == end && stored.starts_with(&layout::header(ObjectKind::Sealed));
-    Ok(is_whole.then(|| file.into()))
+    if let Some((key, footer)) = split.footer_key.zip(layout.footer) {
+        extents.push((keys.column_key(key).or_error()?.extent_key(address(None)), footer, true));
+    }
+    let file = |parts: &[(ExtentKey, Extent, bool)]| {
+        let mut file = b"PAR1".to_vec();
+        for (key, extent, _) in parts {
+            let sealed = contents.slice(&extent.stored_whole())?;
+            let opened = key.open(extent, &extent.covering(&extent.plain), &sealed).ok()?;
+            file.extend(&opened[..span(&extent.plain)]);
+        }
+        Some(file.into())
+    };
+    Ok(extents.split_inclusive(|(_, _, is_footer)| *is_footer).map(file).collect())
 }
 
 pub(crate) fn tokens_are_whole(bytes: &[u8], file: &TokenFile) -> bool {

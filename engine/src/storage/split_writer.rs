@@ -5,38 +5,36 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{cast, max, min};
-use arrow::datatypes::{
-    DataType, Decimal128Type, Field, Float64Type, Int32Type, Int64Type, Schema, SchemaRef,
-};
+use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
 use bytes::Bytes;
-use parquet::arrow::ArrowWriter;
-use parquet::basic::{Compression, ZstdLevel};
+use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
-use veilql_cryptoboxes::{ColumnKey, Cryptobox, FrameAddress, Keys, Reveals};
-use veilql_protocol::host::index;
-use veilql_protocol::layout::{
-    self, ALGORITHM, FORMAT_VERSION, ObjectKind, PARQUET_MAGIC_BYTES, stored_column_name,
-};
+use parquet::file::properties::EnabledStatistics;
+use veilql_cryptoboxes::{ColumnKey, Cryptobox, KeyAddress, Keys, Reveals};
+use veilql_protocol::hash_tree::HashTree;
+use veilql_protocol::layout::{self, ALGORITHM, Format, ObjectKind, span, stored_column_name};
 use veilql_protocol::manifest::{
     Column, ColumnStatistics, Part, Protection, SealedColumn, Split, Table, TokenColumn, TokenFile,
 };
 use veilql_protocol::{Digest, Id};
 
-use super::column_tokens::ColumnTokens;
+use super::column_file::{Paging, has_nan};
+use super::column_tokens::{ColumnTokens, Numbered};
+use super::parquet_file::{ParquetFile, stored_field};
 use crate::error::OrError;
 use crate::{Error, Result};
 
 /// Tokens are wide, and Parquet's usual limit would end their dictionary early.
 const TOKEN_DICTIONARY_BYTES: usize = 32 << 20;
-/// A search opens a page for each row that it finds.
-const SEARCHED_PAGE_BYTES: usize = 64 << 10;
+/// A read is rounded out to the hash tree's leaves, and each leaf adds 64 bytes to the object.
+const LOOKUP_LEAF_BYTES: u64 = 2 << 10;
+const SCAN_LEAF_BYTES: u64 = 16 << 10;
 
 /// Holds one table's keys for the length of a write.
 pub(crate) struct SplitWriter {
     table: Id,
-    compressed: bool,
-    footer_key: (Id, ColumnKey),
+    paging: Paging,
+    cluster_by: Vec<u32>,
     columns: Vec<ColumnWriter>,
 }
 
@@ -63,8 +61,8 @@ impl SplitWriter {
         };
         Ok(Self {
             table: table.id,
-            compressed: table.compressed,
-            footer_key: (table.footer_key, keys.column_key(table.footer_key).or_error()?),
+            paging: Paging::of(table),
+            cluster_by: table.cluster_by.clone(),
             columns: table.columns.iter().map(writer).collect::<Result<_, _>>().or_error()?,
         })
     }
@@ -77,65 +75,72 @@ impl SplitWriter {
             .sum::<usize>()
             .try_into()
             .map_err(Error::unexpected)?;
-        let fields = self
-            .columns
-            .iter()
-            .map(|writer| stored_field(&writer.column, writer.column.data_type().clone()));
-        let values = batches.iter().map(|batch| Ok(batch.columns().to_vec()));
-        let mut properties = self.properties(batches);
-        for ColumnWriter { column, .. } in &self.columns {
-            if let Protection::Keywords(_) = column.protection {
-                let path = || stored_column_name(column.id).into();
-                properties = properties
-                    .set_column_data_page_size_limit(path(), SEARCHED_PAGE_BYTES)
-                    .set_column_dictionary_page_size_limit(path(), SEARCHED_PAGE_BYTES);
-            }
-        }
-        let file = ParquetFile::write(fields.collect(), values, properties)?;
-
-        let mut sealed = Vec::with_capacity(file.bytes.len() + file.bytes.len() / 8);
-        sealed.extend(layout::header(ObjectKind::Sealed));
-        let mut seal = |key: &ColumnKey, column, range| {
-            let bytes = file.slice(range);
-            key.frame_key(self.address(column, id)).seal(bytes, &mut sealed);
-            bytes.len() as u64
-        };
-        let footer_length = seal(&self.footer_key.1, None, &file.footer);
-        let columns = self.columns.iter().zip(&file.columns).enumerate().map(
-            |(position, (writer, range))| SealedColumn {
-                column: writer.column.id,
-                key: writer.column.key,
-                length: seal(&writer.key, Some(writer.column.id), range),
-                statistics: statistics(batches.iter().map(|batch| batch.column(position))),
+        let (mut files, mut columns, mut numbered) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, ColumnWriter { column, .. }) in self.columns.iter().enumerate() {
+            let values = values_at(position, batches);
+            let file = self.paging.write(column, self.cluster_by.contains(&column.id), &values)?;
+            columns.push(SealedColumn {
+                column: column.id,
+                key: column.key,
+                length: span(&file.columns[0]) as u64,
+                footer_length: Some(span(&file.footer) as u64),
+                statistics: statistics(values.iter()),
+                counts: None,
                 index: None,
-            },
-        );
-        let mut columns: Vec<_> = columns.collect();
-        drop(file);
+            });
+            files.push(file);
+            numbered.push(column.keying().map(|_| Numbered::new(column, &values)).transpose()?);
+        }
+
+        // In the order of `Split::layout`.
+        let bytes: usize = files.iter().map(|file| file.bytes.len()).sum();
+        let mut sealed = Vec::with_capacity(bytes + bytes / 8);
+        sealed.extend(layout::header(Format::NEWEST, ObjectKind::Sealed));
+        let keys = self.columns.iter().map(|it| it.key.extent_key(self.address(&it.column, id)));
+        let keys = Vec::from_iter(keys);
+        keys.iter().zip(&files).for_each(|(key, it)| key.seal(it.slice(&it.footer), &mut sealed));
+        keys.iter()
+            .zip(files)
+            .for_each(|(key, it)| key.seal(it.slice(&it.columns[0]), &mut sealed));
+        for (position, (key, numbered)) in keys.iter().zip(&numbered).enumerate() {
+            let (Some(numbered), column) = (numbered, &self.columns[position].column) else {
+                continue;
+            };
+            let (counts, table) = numbered.counts(column, key).map_err(|it| within(column, it))?;
+            key.seal(&table, &mut sealed);
+            columns[position].counts = Some(counts);
+        }
         for (position, ColumnWriter { column, key, .. }) in self.columns.iter().enumerate() {
             let Protection::Keywords(encoding) = column.protection else { continue };
-            let key = key.index_key(self.address(Some(column.id), id));
+            let key = key.index_key(self.address(column, id));
             let index = key.seal(&values_at(position, batches), encoding, &mut sealed).or_error();
             columns[position].index = Some(index.map_err(|error| within(column, error))?);
         }
+        let leaf_bytes = if self.paging.is_looked_up { LOOKUP_LEAF_BYTES } else { SCAN_LEAF_BYTES };
+        let tree = Some(HashTree::append_to(&mut sealed, leaf_bytes));
 
-        let (tokens, token_bytes) = self.tokens(id, batches)?.unzip();
+        let (tokens, token_bytes) = self.tokens(id, batches, numbered)?.unzip();
         let split =
-            Split { id, rows, columns, footer_key: self.footer_key.0, footer_length, tokens };
+            Split { id, rows, columns, tree, footer_key: None, footer_length: None, tokens };
         Ok(EncodedSplit { split, sealed: sealed.into(), tokens: token_bytes })
     }
 
-    fn address(&self, column: Option<u32>, split: Id) -> FrameAddress {
-        FrameAddress { table: self.table, column, split }
+    fn address(&self, column: &Column, split: Id) -> KeyAddress {
+        KeyAddress { table: self.table, column: Some(column.id), split }
     }
 
-    fn tokens(&self, id: Id, batches: &[RecordBatch]) -> Result<Option<(TokenFile, Bytes)>> {
+    fn tokens(
+        &self,
+        id: Id,
+        batches: &[RecordBatch],
+        mut numbered: Vec<Option<Numbered>>,
+    ) -> Result<Option<(TokenFile, Bytes)>> {
         let version = KeyValue::new(
             "veilql".into(),
-            format!("format {FORMAT_VERSION}, algorithm {ALGORITHM}"),
+            format!("format {}, algorithm {ALGORITHM}", Format::NEWEST as u16),
         );
         // The host reads and checks whole columns, so page indexes would go unused.
-        let mut properties = (self.properties(batches))
+        let mut properties = (self.paging.for_scans())
             .set_dictionary_page_size_limit(TOKEN_DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
@@ -144,12 +149,14 @@ impl SplitWriter {
         let (mut fields, mut made) = (Vec::new(), Vec::new());
         for (position, ColumnWriter { column, key, cryptobox }) in self.columns.iter().enumerate() {
             let cryptobox = match column.protection {
-                Protection::Ore(it) => Arc::new(key.ore(self.address(Some(column.id), id), it)),
+                Protection::Ore(it) => Arc::new(key.ore(self.address(column, id), it)),
                 _ => cryptobox.clone(),
             };
             let Some(token_type) = cryptobox.token_type() else { continue };
             let reveals = cryptobox.reveals();
-            let tokens = ColumnTokens::new(column, cryptobox, values_at(position, batches))
+            let values = values_at(position, batches);
+            let has_bounds = reveals >= Reveals::Order && !values.iter().any(has_nan);
+            let tokens = ColumnTokens::new(column, cryptobox, values, numbered[position].take())
                 .map_err(|error| within(column, error))?;
             let path = || stored_column_name(column.id).into();
             let is_unique = reveals == Reveals::Nothing
@@ -158,13 +165,12 @@ impl SplitWriter {
                 properties = properties.set_column_dictionary_enabled(path(), false);
             }
             // Random bytes have no useful bounds, and only their repeats can be compressed.
-            if reveals < Reveals::Order {
+            if !has_bounds {
                 properties =
                     properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
-                if is_unique {
-                    properties =
-                        properties.set_column_compression(path(), Compression::UNCOMPRESSED);
-                }
+            }
+            if is_unique && reveals < Reveals::Order {
+                properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             }
             fields.push(stored_field(column, token_type));
             made.push((column, tokens));
@@ -196,26 +202,6 @@ impl SplitWriter {
         let listed = TokenFile { columns: columns.collect(), footer: part(&file.footer) };
         Ok(Some((listed, file.bytes.into())))
     }
-
-    fn properties(&self, batches: &[RecordBatch]) -> WriterPropertiesBuilder {
-        let compression = if self.compressed {
-            Compression::ZSTD(ZstdLevel::default())
-        } else {
-            Compression::UNCOMPRESSED
-        };
-        let mut properties = WriterProperties::builder()
-            .set_compression(compression)
-            .set_dictionary_enabled(self.compressed);
-        // Parquet's bounds leave NaN out, and DataFusion would skip it with them.
-        for (position, ColumnWriter { column, .. }) in self.columns.iter().enumerate() {
-            if batches.iter().any(|batch| has_nan(batch.column(position))) {
-                let path = stored_column_name(column.id).into();
-                properties =
-                    properties.set_column_statistics_enabled(path, EnabledStatistics::None);
-            }
-        }
-        properties
-    }
 }
 
 fn values_at(position: usize, batches: &[RecordBatch]) -> Vec<ArrayRef> {
@@ -224,63 +210,6 @@ fn values_at(position: usize, batches: &[RecordBatch]) -> Vec<ArrayRef> {
 
 fn within(column: &Column, error: Error) -> Error {
     error.within(format!("column {}", column.field.name()))
-}
-
-fn has_nan(values: &ArrayRef) -> bool {
-    let is_nan =
-        |floats: ArrayRef| floats.as_primitive::<Float64Type>().iter().flatten().any(f64::is_nan);
-    values.data_type().is_floating() && cast(values, &DataType::Float64).is_ok_and(is_nan)
-}
-
-fn stored_field(column: &Column, data_type: DataType) -> Field {
-    Field::new(stored_column_name(column.id), data_type, column.field.is_nullable())
-}
-
-/// A Parquet file of one row group, and where its parts lie.
-struct ParquetFile {
-    bytes: Vec<u8>,
-    columns: Vec<Range<u64>>,
-    footer: Range<u64>,
-}
-
-impl ParquetFile {
-    fn write(
-        fields: Vec<Field>,
-        batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
-        properties: WriterPropertiesBuilder,
-    ) -> Result<Self> {
-        let schema: SchemaRef = Arc::new(Schema::new(fields));
-        let properties = properties.set_max_row_group_row_count(None).build();
-        let mut bytes = Vec::new();
-        let mut writer = ArrowWriter::try_new(&mut bytes, schema.clone(), Some(properties))
-            .map_err(Error::rejected)?;
-        for columns in batches {
-            writer
-                .write(&RecordBatch::try_new(schema.clone(), columns?).map_err(Error::unexpected)?)
-                .map_err(Error::rejected)?;
-        }
-        let metadata = writer.close().map_err(Error::rejected)?;
-
-        // A nested column is several chunks, one after another.
-        let (mut columns, mut end) = (vec![0..0; schema.fields().len()], PARQUET_MAGIC_BYTES);
-        for (leaf, chunk) in
-            metadata.row_groups().iter().flat_map(|group| group.columns()).enumerate()
-        {
-            let (start, length) = chunk.byte_range();
-            if start != end || metadata.num_row_groups() != 1 {
-                return Err(Error::internal("Parquet laid a split out in an unexpected way"));
-            }
-            end += length;
-            let range =
-                &mut columns[metadata.file_metadata().schema_descr().get_column_root_idx(leaf)];
-            *range = if range.end == 0 { start } else { range.start }..end;
-        }
-        Ok(Self { footer: end..bytes.len() as u64, bytes, columns })
-    }
-
-    fn slice(&self, range: &Range<u64>) -> &[u8] {
-        &self.bytes[index(range.start)..index(range.end)]
-    }
 }
 
 fn statistics<'a>(parts: impl Iterator<Item = &'a ArrayRef> + Clone) -> ColumnStatistics {

@@ -5,7 +5,9 @@ mod compact;
 mod history;
 mod recovery;
 mod restore;
+mod rewrite;
 mod rotate;
+mod upgrade;
 mod vacuum;
 
 pub use audit::Audit;
@@ -18,6 +20,8 @@ pub use restore::{Backup, Restored};
 pub(crate) use restore::{describe, restore, trust_pin, unpinned};
 pub(crate) use rotate::rotate;
 pub use rotate::{Rotated, Rotation};
+pub use upgrade::Upgraded;
+pub(crate) use upgrade::upgrade;
 pub(crate) use vacuum::vacuum;
 pub use vacuum::{VacuumOptions, Vacuumed};
 

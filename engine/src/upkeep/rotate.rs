@@ -15,18 +15,14 @@ use veilql_protocol::manifest::{Column, Manifest, Protection, Rotating, Table};
 
 use super::patiently;
 use super::recovery::{refresh, store_copies};
+use super::rewrite::Batch;
 use crate::engine::Engine;
 use crate::error::OrError;
 use crate::keyring::KeyState;
 use crate::runtime::{self, Pending};
 use crate::storage::Claim;
 use crate::storage::{Catalog, Draft, Note, Snapshot};
-use crate::transaction::Transaction;
 use crate::{Error, ErrorKind, Result};
-
-/// Each commit stores a whole manifest, so a large table is moved in about this many.
-const COMMITS_PER_TABLE: usize = 64;
-const LEAST_SPLITS_PER_COMMIT: usize = 4;
 
 /// Which keys [`Database::rotate_keys`](crate::Database::rotate_keys) replaces. Names are read as SQL reads them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,7 +62,7 @@ pub(crate) fn rotate(engine: Arc<Engine>, rotation: Rotation) -> Pending<Rotated
         let mut splits = 0;
         loop {
             match patiently(|| advance(&engine)).await? {
-                Step::Moved(more) => splits += more as u64,
+                Step::Moved(more) => splits += more,
                 Step::Done(snapshot) => return Ok(Rotated { resumed, splits, snapshot }),
             }
         }
@@ -137,31 +133,21 @@ async fn commit(
 }
 
 enum Step {
-    Moved(usize),
+    Moved(u64),
     Done(u64),
 }
 
 async fn advance(engine: &Engine) -> Result<Step> {
     let catalog = &engine.catalog;
     let base = catalog.snapshot().await?;
-    let Some((name, splits)) = next_to_move(&base.manifest) else {
-        return Ok(Step::Done(close(catalog, &base).await?.manifest.number()));
-    };
-    let mut transaction = Transaction::begin(engine, base).await?;
-    let moved = transaction.rewrite(&name, splits.iter().map(|&it| vec![it]).collect()).await;
-    transaction.finish(moved.map(|()| Note::new(format!("rotate splits of {name}")))).await?;
-    Ok(Step::Moved(splits.len()))
+    match next_to_move(&base.manifest) {
+        Some(batch) => batch.rewrite(engine, base, "rotate").await.map(Step::Moved),
+        None => Ok(Step::Done(close(catalog, &base).await?.manifest.number())),
+    }
 }
 
-/// A table's name, and the positions of some splits that are under old keys.
-fn next_to_move(manifest: &Manifest) -> Option<(String, Vec<usize>)> {
-    manifest.tables.iter().find_map(|table| {
-        let count = table.splits.len();
-        let stale = (0..count).filter(|&split| !table.is_current(&table.splits[split]));
-        let stale: Vec<_> =
-            stale.take(LEAST_SPLITS_PER_COMMIT.max(count / COMMITS_PER_TABLE)).collect();
-        (!stale.is_empty()).then(|| (table.name.clone(), stale))
-    })
+fn next_to_move(manifest: &Manifest) -> Option<Batch> {
+    Batch::next(manifest, |table, split| !table.is_current(split))
 }
 
 impl Rotation {
@@ -205,10 +191,6 @@ impl Rotation {
         let mut token_keys = BTreeMap::new();
         for table in tables {
             let covered: Vec<_> = table.columns.iter().map(|it| self.covers(table, it)).collect();
-            // Footers hold each column's least and greatest values.
-            if covered.contains(&true) {
-                table.footer_key = master.add_column_key(keys);
-            }
             for (column, _) in table.columns.iter_mut().zip(covered).filter(|(_, it)| *it) {
                 column.key = master.add_column_key(keys);
                 if let Protection::Det(tokens) | Protection::Ope(tokens) = &mut column.protection {

@@ -9,7 +9,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use veilql_protocol::Id;
-use veilql_protocol::host::{Listed, index};
+use veilql_protocol::host::Listed;
+use veilql_protocol::layout::index;
 use veilql_protocol::manifest::Manifest;
 use veilql_protocol::name::{Directory, ObjectName};
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use flate2::read::MultiGzDecoder;
-use veilql_protocol::host::index;
+use veilql_protocol::layout::index;
 
 use crate::{Error, Result};
 

@@ -9,7 +9,7 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, coalesce_ranges};
 use tokio::sync::OnceCell;
-use veilql_protocol::host::span;
+use veilql_protocol::layout::span;
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Fault, FaultKind};
 

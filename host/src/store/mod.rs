@@ -15,7 +15,8 @@ use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use veilql_protocol::Fault;
-use veilql_protocol::host::{Listed, span};
+use veilql_protocol::host::Listed;
+use veilql_protocol::layout::span;
 use veilql_protocol::name::{Directory, ObjectName};
 
 use bucket::Bucket;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::common::Result;
@@ -19,8 +19,9 @@ use parquet::arrow::{
 use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use veilql_exec::fault_of;
 use veilql_exec::split_file::{SplitFile, SplitReader, parse_footer};
-use veilql_protocol::host::{TokenSplit, index};
+use veilql_protocol::layout::index;
 use veilql_protocol::name::ObjectName;
+use veilql_protocol::selection::TokenSplit;
 use veilql_protocol::{Digest, Fault};
 
 pub(crate) use filter::SplitFilter;
@@ -139,11 +140,11 @@ fn retyped(
 ) -> parquet::errors::Result<ParquetMetaData> {
     let file = metadata.file_metadata();
     let stored = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())?;
-    let fields = stored
-        .fields()
-        .iter()
-        .map(|field| wanted.fields().find(field.name()).map_or(field, |(_, wanted)| wanted));
-    let schema = encode_arrow_schema(&Schema::new(fields.cloned().collect::<Vec<_>>()));
+    let fields = stored.fields().iter().map(|field| match wanted.fields().find(field.name()) {
+        Some((_, wanted)) => Field::clone(field).with_data_type(wanted.data_type().clone()),
+        None => Field::clone(field),
+    });
+    let schema = encode_arrow_schema(&Schema::new(fields.collect::<Vec<_>>()));
     let file = FileMetaData::new(
         file.version(),
         file.num_rows(),

@@ -151,8 +151,8 @@ mod tests {
     /// Verifies a job of one task, whose authentic report `alter` has made wrong.
     fn complaint_of(copies: usize, alter: impl FnOnce(&mut TaskAccount)) -> String {
         let (key, id) = (JobKey::generate(), Id([1; 16]));
-        let verifier =
-            Verifier { job: id, key: key.clone(), splits: [(0, id)].into(), senders: [].into() };
+        let due = veilql_planner::Due { splits: [((0, id), true)].into(), may_stop: false };
+        let verifier = Verifier { job: id, key: key.clone(), due, senders: [].into() };
         let layout = Layout {
             stages: vec![Stage { tasks: 1, inputs: Vec::new() }],
             fingerprint: id,
@@ -165,7 +165,13 @@ mod tests {
             layout: id,
             attempt: output.attempt(),
             heard: Vec::new(),
-            splits: vec![SplitAccount { scan: 0, split: id, outcome: SplitOutcome::Read }],
+            splits: vec![SplitAccount {
+                scan: 0,
+                split: id,
+                outcome: SplitOutcome::Read,
+                was_opened: true,
+                selections: Vec::new(),
+            }],
             rows_in: 0,
             bytes_sent: 0,
             bytes_spilled: 0,

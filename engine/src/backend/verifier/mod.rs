@@ -11,8 +11,9 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use veilql_cryptoboxes::stream::{JobKey, Purpose, attempt_of};
 use veilql_enclave_ops::job::{Job, Source};
+use veilql_planner::Due;
 use veilql_protocol::encoding::{from_cbor, from_ipc};
-use veilql_protocol::stage::{Account, Summary};
+use veilql_protocol::stage::{Account, SplitAccount, SplitOutcome, Summary};
 use veilql_protocol::{Fault, Id};
 
 pub(crate) use cluster::{Accepted, Verdict};
@@ -21,7 +22,7 @@ pub(crate) use cluster::{Accepted, Verdict};
 pub(crate) struct Verifier {
     job: Id,
     key: JobKey,
-    splits: BTreeSet<(u32, Id)>,
+    due: Due,
     senders: BTreeSet<u32>,
 }
 
@@ -34,18 +35,12 @@ pub(crate) struct Verified {
 }
 
 impl Verifier {
-    pub fn new(job: &Job) -> Self {
-        let (mut splits, mut senders) = (BTreeSet::new(), BTreeSet::new());
-        for (scan, source) in (0..).zip(&job.sources) {
-            match source {
-                Source::Sealed { table, .. } => {
-                    splits.extend(job.tables[*table as usize].iter().map(|split| (scan, split.id)))
-                }
-                Source::Host { input, .. } => _ = senders.insert(*input),
-                Source::Inline(_) => {}
-            }
-        }
-        Self { job: job.id, key: job.key.clone(), splits, senders }
+    pub fn new(job: &Job, due: Due) -> Self {
+        let senders = job.sources.iter().filter_map(|source| match source {
+            Source::Host { input, .. } => Some(*input),
+            Source::Sealed { .. } | Source::Inline(_) => None,
+        });
+        Self { job: job.id, key: job.key.clone(), due, senders: senders.collect() }
     }
 
     pub fn verify(self, mut frames: Vec<Bytes>) -> Result<Verified, Fault> {
@@ -79,8 +74,15 @@ impl Verifier {
         let accounted: BTreeSet<_> =
             account.splits.iter().map(|split| (split.scan, split.split)).collect();
         require(accounted.len() == account.splits.len(), "counts a split twice")?;
-        require(accounted == self.splits, "does not account for the splits of the query")?;
-        Ok(())
+        let is_all = accounted.iter().eq(self.due.splits.keys());
+        require(is_all, "does not account for the splits of the query")?;
+        let is_skipped = |split: &&SplitAccount| {
+            let was_stopped = self.due.may_stop && split.outcome == SplitOutcome::Abandoned;
+            !split.was_opened && !was_stopped
+        };
+        let mut skipped = account.splits.iter().filter(is_skipped);
+        let may_skip = skipped.all(|it| self.due.splits.get(&(it.scan, it.split)) == Some(&false));
+        require(may_skip, "has skipped a split that nothing rules out")
     }
 }
 
@@ -96,7 +98,6 @@ fn require(holds: bool, otherwise: &str) -> Result<(), Fault> {
 mod tests {
     use arrow::datatypes::Schema;
     use veilql_protocol::encoding::{to_cbor, to_ipc};
-    use veilql_protocol::stage::{SplitAccount, SplitOutcome};
 
     use super::*;
 
@@ -104,10 +105,16 @@ mod tests {
     fn complaint(alter: impl FnOnce(&mut Id, &mut Account)) -> String {
         let (key, mut job) = (JobKey::generate(), Id([0; 16]));
         let splits = [(0, Id([1; 16])), (0, Id([2; 16])), (1, Id([1; 16]))];
-        let verifier =
-            Verifier { job, key: key.clone(), splits: splits.into(), senders: [0].into() };
+        let due = Due { splits: splits.map(|split| (split, split.0 == 0)).into(), may_stop: false };
+        let verifier = Verifier { job, key: key.clone(), due, senders: [0].into() };
         let splits = splits
-            .map(|(scan, split)| SplitAccount { scan, split, outcome: SplitOutcome::Read })
+            .map(|(scan, split)| SplitAccount {
+                scan,
+                split,
+                outcome: SplitOutcome::Read,
+                was_opened: true,
+                selections: Vec::new(),
+            })
             .to_vec();
         let mut account = Account { outputs: 1, splits, senders: vec![0], ..Account::default() };
         alter(&mut job, &mut account);
@@ -135,6 +142,13 @@ mod tests {
         assert!(
             complaint(|_, account| account.splits[2].scan = 2).ends_with("splits of the query")
         );
+        assert_eq!(complaint(|_, account| account.splits[2].was_opened = false), "");
+        for outcome in [SplitOutcome::Pruned, SplitOutcome::Abandoned] {
+            let skip = |_: &mut Id, account: &mut Account| {
+                (account.splits[1].outcome, account.splits[1].was_opened) = (outcome, false);
+            };
+            assert!(complaint(skip).ends_with("nothing rules out"));
+        }
         assert!(complaint(|_, account| account.senders.push(1)).ends_with("the plan lacks"));
     }
 }

@@ -47,11 +47,11 @@ impl<'a> Query<'a> {
         Self::new(context, snapshot.manifest.clone(), snapshot.master.clone())
     }
 
-    /// Sees the transaction's changes so far. It runs strict, or the host could have a wrong result
-    /// stored as authentic.
+    /// Sees the transaction's changes so far. It never trusts the host, which could otherwise have a
+    /// wrong result stored as authentic.
     pub fn within(context: &'a Context<'a>, transaction: &Transaction) -> Result<Self> {
         let mut query = Self::new(context, transaction.manifest().clone(), transaction.master())?;
-        query.settings.strict = true;
+        query.settings = query.settings.verified();
         Ok(query)
     }
 
@@ -202,6 +202,7 @@ impl<'a> Query<'a> {
             },
             danger_trust_emulated,
             host_operators: assembled.host_operators.iter().map(|&it| it.to_owned()).collect(),
+            format_1_splits: assembled.format_1_splits,
             columns_read: assembled.columns_read.iter().cloned().collect(),
             ..self.receipt()
         }
@@ -234,6 +235,8 @@ impl<'a> Query<'a> {
                 .map_or(u64::MAX, |limits| limits.result_bytes as u64),
             pruning: self.settings.pruning,
             small_split_rows: self.engine().small_split_rows(),
+            always_selects: self.settings.host_share() == HostShare::Checked { always: true },
+            distance: self.engine().distance,
             frugal: false,
             profile: false,
         }

@@ -7,16 +7,42 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, Date32Array, Decimal256Array, Int64Array, LargeBinaryArray,
+    StringViewArray,
 };
 use arrow::compute::cast;
 use arrow::datatypes::{
     DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, Float32Type,
     Float64Type, Int64Type, TimeUnit, UInt64Type, i256,
 };
-use veilql_protocol::Fault;
-use veilql_protocol::manifest::Encoding;
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, FaultKind};
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
+
+/// How a value becomes the bit string that a token is made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Encoding {
+    Boolean,
+    /// A signed count of 10^-`scale`.
+    Number {
+        scale: i8,
+        bits: u16,
+    },
+    Float {
+        bits: u16,
+    },
+    /// Days since 1970.
+    Date,
+    /// A count of 10^-`digits` seconds since 1970: in UTC if `zoned`, else on the wall clock.
+    Timestamp {
+        digits: u8,
+        zoned: bool,
+    },
+    Text,
+    Binary,
+}
 
 /// The narrowest encoding that holds every value of the type.
 pub fn narrowest(data_type: &DataType) -> Option<Encoding> {
@@ -90,8 +116,15 @@ pub fn bits(encoding: Encoding) -> Option<u16> {
     }
 }
 
+/// Text as `LOWER` tokens take it.
+pub fn lowered(values: &ArrayRef) -> Result<ArrayRef, Fault> {
+    let text = cast(values, &DataType::Utf8View).map_err(Fault::internal)?;
+    let lowered = text.as_string_view().iter().map(|text| text.map(str::to_lowercase));
+    Ok(Arc::new(lowered.collect::<StringViewArray>()))
+}
+
 /// An array's values as bit strings, each starting at a byte's top bit. NULLs hold anything.
-pub(crate) enum Canonical {
+pub enum Canonical {
     Fixed { bytes: Vec<u8>, width: usize },
     Variable(LargeBinaryArray),
 }
@@ -130,6 +163,13 @@ impl Canonical {
                 let floats = to(DataType::Float64)?;
                 let floats = floats.as_primitive::<Float64Type>().values().iter();
                 packer.extend(floats.map(|float| float_rank(float.to_bits().cast_signed(), 64)))?;
+            }
+            Encoding::Number { bits: 64, .. } if values.data_type().is_signed_integer() => {
+                // Keys are mostly these, and need no check of their width.
+                let counts = to(DataType::Int64)?;
+                let counts = counts.as_primitive::<Int64Type>().values().iter();
+                let words = Vec::from_iter(counts.map(|count| (count ^ i64::MIN).to_be_bytes()));
+                packer.bytes = words.into_flattened();
             }
             _ => for_each_count(values, |count| packer.push(count))?,
         }
@@ -204,7 +244,7 @@ impl<'a> Packer<'a> {
     fn push(&mut self, count: i256) -> Result<(), Fault> {
         if !self.range.contains(&count) && self.values.is_valid(self.bytes.len() / self.width) {
             return Err(Fault::new(
-                veilql_protocol::FaultKind::Query,
+                FaultKind::Query,
                 format!(
                     "a value has more digits than its type, {}, allows",
                     self.values.data_type()

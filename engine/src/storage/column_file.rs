@@ -1,0 +1,135 @@
+//! One column of one split, as a Parquet file of its own.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef, Float64Type, Schema};
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use veilql_protocol::layout::{LOOKUP_PAGE_ROWS, span};
+use veilql_protocol::manifest::{Column, Protection, Table};
+
+use super::column_tokens::Distinct;
+use super::parquet_file::{ParquetFile, stored_field};
+use crate::{Error, Result};
+
+/// A look-up reads a page and the dictionary of each column, for each row that it finds.
+const LOOKUP_PAGE_BYTES: usize = 8 << 10;
+const LOOKUP_DICTIONARY_BYTES: usize = 32 << 10;
+const LOOKUP_DICTIONARY_VALUES: usize = 2048;
+/// Parquet looks at a page's size after so many rows.
+const LOOKUP_BATCH_ROWS: usize = 256;
+/// Small pages are slow to decompress, so their size counts for one part in this many more.
+const COMPRESSION_PENALTY: usize = 3;
+const SAMPLE_ROWS: usize = 4096;
+
+/// How a table's columns are encoded.
+#[derive(Clone, Copy)]
+pub(super) struct Paging {
+    compressed: bool,
+    /// Whether a column lets a few rows be found, so that it pays to read few bytes for each.
+    pub is_looked_up: bool,
+}
+
+impl Paging {
+    pub fn of(table: &Table) -> Self {
+        let is_looked_up = table.columns.iter().any(|it| it.protection != Protection::Sealed);
+        Self { compressed: table.compressed, is_looked_up }
+    }
+
+    /// With large pages.
+    pub fn for_scans(self) -> WriterPropertiesBuilder {
+        let compression = match self.compressed {
+            true => Compression::ZSTD(ZstdLevel::default()),
+            false => Compression::UNCOMPRESSED,
+        };
+        WriterProperties::builder()
+            .set_compression(compression)
+            .set_dictionary_enabled(self.compressed)
+    }
+
+    /// For look-ups, it takes the encoding that does best on the first rows.
+    pub fn write(
+        self,
+        column: &Column,
+        is_clustered: bool,
+        values: &[ArrayRef],
+    ) -> Result<ParquetFile> {
+        let field = stored_field(column, column.data_type().clone());
+        let write = |values: &[ArrayRef], properties| {
+            ParquetFile::write(
+                vec![field.clone()],
+                values.iter().map(|it| Ok(vec![it.clone()])),
+                properties,
+            )
+        };
+        let mut properties = self.for_scans().set_statistics_enabled(match () {
+            // Parquet's bounds leave NaN out, and DataFusion would skip it with them.
+            () if values.iter().any(has_nan) => EnabledStatistics::None,
+            // The bounds of so many pages would be most of what a look-up reads.
+            () if self.is_looked_up && !is_clustered => EnabledStatistics::Chunk,
+            () => EnabledStatistics::Page,
+        });
+        if !self.is_looked_up {
+            return write(values, properties);
+        }
+        properties = properties
+            .set_data_page_row_count_limit(LOOKUP_PAGE_ROWS as usize)
+            .set_data_page_size_limit(LOOKUP_PAGE_BYTES)
+            .set_dictionary_page_size_limit(LOOKUP_DICTIONARY_BYTES)
+            .set_write_batch_size(LOOKUP_BATCH_ROWS);
+        // A small split is read whole, and is not worth the trials.
+        if !self.compressed || values.iter().map(|it| it.len()).sum::<usize>() < SAMPLE_ROWS {
+            return write(values, properties);
+        }
+        let mut encodings = vec![properties.clone().set_dictionary_enabled(false)];
+        if is_held_as_integers(Arc::new(field.clone()))? {
+            encodings.push(encodings[0].clone().set_encoding(Encoding::DELTA_BINARY_PACKED));
+        }
+        if has_few_values(column, values)? {
+            encodings.push(properties);
+        }
+        let (sample, mut tried) =
+            ([values[0].slice(0, values[0].len().min(SAMPLE_ROWS))], Vec::new());
+        for compressed in encodings {
+            let plain = compressed.clone().set_compression(Compression::UNCOMPRESSED);
+            for (properties, penalty) in [(plain, 0), (compressed, 1)] {
+                let bytes = span(&write(&sample, properties.clone())?.columns[0]);
+                tried.push((bytes + penalty * bytes / COMPRESSION_PENALTY, properties));
+            }
+        }
+        tried.sort_by_key(|(bytes, _)| *bytes);
+        write(values, tried.swap_remove(0).1)
+    }
+}
+
+fn has_few_values(column: &Column, batches: &[ArrayRef]) -> Result<bool> {
+    if column.data_type().is_nested() {
+        return Ok(false);
+    }
+    let mut distinct = Distinct::new(column)?;
+    for values in batches {
+        distinct.number(values)?;
+        if distinct.len() > LOOKUP_DICTIONARY_VALUES {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn is_held_as_integers(field: FieldRef) -> Result<bool> {
+    let schema = ArrowSchemaConverter::new().convert(&Schema::new([field]));
+    let schema = schema.map_err(Error::rejected)?;
+    Ok(schema
+        .columns()
+        .iter()
+        .all(|leaf| matches!(leaf.physical_type(), Type::INT32 | Type::INT64)))
+}
+
+pub(super) fn has_nan(values: &ArrayRef) -> bool {
+    let is_nan =
+        |floats: ArrayRef| floats.as_primitive::<Float64Type>().iter().flatten().any(f64::is_nan);
+    values.data_type().is_floating() && cast(values, &DataType::Float64).is_ok_and(is_nan)
+}
