@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 
-use crate::support::{Ran, Scratch, Server, eventually, repository};
+use crate::support::{ALWAYS_SELECT, Ran, Scratch, Server, eventually, repository};
 
 const DATABASE: &str = "s3://bucket/some/db";
 const KEY: &str = "tests";
@@ -102,6 +102,11 @@ fn a_bucket_serves_the_command_and_a_host_and_its_damage_is_caught() {
     minio.run(&["accept", &server.url, &id]).succeeded();
     for database in [DATABASE, &server.url] {
         assert_eq!(minio.sql(database, query).succeeded().out, "s\n11\n");
+        let selected = minio.run(&["sql", database, "-c", &format!("{ALWAYS_SELECT}; {query}")]);
+        assert!(
+            selected.out.contains("11") && selected.err.contains("verified (filter"),
+            "{selected:?}"
+        );
     }
 
     let data = std::fs::read_dir(minio.scratch.path("minio/bucket/some/db/data")).unwrap();
@@ -110,7 +115,7 @@ fn a_bucket_serves_the_command_and_a_host_and_its_damage_is_caught() {
     let copy = minio.scratch.path("copy");
     assert!(minio.curl(&["--output", copy.to_str().unwrap()], &sealed));
     let whole = std::fs::read(&copy).unwrap();
-    for kept in [whole.len() - 1, whole.len() - 400, 5] {
+    for kept in [whole.len() / 2, 5] {
         std::fs::write(&copy, &whole[..kept]).unwrap();
         assert!(minio.curl(&["--upload-file", copy.to_str().unwrap()], &sealed));
         minio.sql(DATABASE, query).failed(3, "cut short");

@@ -1,6 +1,6 @@
 //! The sealed copy of a column: its pages, its footer and its counts, each padded and encrypted.
 //!
-//! They are encrypted with AES-256-CTR, and then hashed, as in Tahoe-LAFS. The manifest holds the
+//! They are encrypted with AES-256-CTR, and then hashed. The manifest holds the
 //! hash, so unlike a tag it cannot be forged by someone who has the key. Nothing is decrypted before
 //! its hash has been checked. Format 1 has frames of AES-256-GCM-SIV instead.
 

@@ -41,6 +41,8 @@ pub struct ScanSplit {
     pub rows: Option<RowSelection>,
 }
 
+/// A scan of a few rows from each split mostly waits for the host, so it has more partitions.
+const READS_PER_THREAD: usize = 4;
 const FIRST_ROW: &str = "first_row";
 const ROW_NUMBER: &str = "row_number";
 
@@ -79,6 +81,9 @@ pub fn scan(
         .column_statistics
         .resize_with(schema.table_schema().fields().len(), Default::default);
 
+    let threads = state.config().target_partitions();
+    let only_waits = threads > 1 && splits.iter().all(|split| split.rows.is_some());
+    let partitions = if only_waits { threads * READS_PER_THREAD } else { threads };
     let mut readers = Vec::new();
     let files = splits.into_iter().enumerate().filter_map(|(index, split)| {
         let file = PartitionedFile::new(index.to_string(), split.file.footer().end)
@@ -88,8 +93,7 @@ pub fn scan(
         let is_wanted = split.rows.as_ref().is_none_or(RowSelection::selects_any);
         is_wanted.then(|| with_rows(file, split.rows))
     });
-    let mut groups =
-        FileGroup::new(files.collect()).split_files(state.config().target_partitions());
+    let mut groups = FileGroup::new(files.collect()).split_files(partitions);
     if groups.is_empty() {
         groups.push(FileGroup::default());
     }

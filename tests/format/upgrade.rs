@@ -116,6 +116,19 @@ async fn an_altered_split_of_format_1_is_neither_read_nor_upgraded() {
     refused(database.upgrade(drop).await, ErrorKind::Integrity, "is altered");
 }
 
+/// Some of them end in a keyword index.
+#[tokio::test]
+async fn verify_reads_each_split_of_format_1_to_its_end() {
+    let scratch = every_type();
+    for object in scratch.objects_of_kind("sealed") {
+        let mut altered = std::fs::read(&object).unwrap();
+        *altered.last_mut().unwrap() ^= 1;
+        std::fs::write(object, altered).unwrap();
+    }
+    let damage = scratch.open().await.verify().await.unwrap_err().to_string();
+    assert_eq!(damage.matches("is altered").count() as u64, SPLITS);
+}
+
 /// From one call on, none reaches the store, as if the process had died there.
 #[tokio::test]
 async fn it_can_be_cut_short_at_every_call() {

@@ -3,8 +3,10 @@
 //! The host sees what is decided. So only padded sizes, and the counts of columns that are not SEALED, go
 //! into it. Costs are rough times in nanoseconds, from the `selection` benchmark.
 
+use veilql_protocol::counts::Counts;
 use veilql_protocol::layout::{LOOKUP_PAGE_ROWS, padded, span};
 use veilql_protocol::selection::{Comparison, TokenSource};
+use veilql_protocol::values::Values;
 
 use super::{Counted, Question};
 use crate::job::{Distance, SealedSplit, Settings};
@@ -18,6 +20,10 @@ const DECODED_VALUE: u64 = 4;
 const TESTED_VALUE: u64 = 20;
 /// Counts may take one part in this many of the bytes that they could save.
 const COUNTS_SHARE: u64 = 8;
+/// So few are always counted, since one of them may be a rare value.
+const FEW_CUTS: usize = 16;
+/// With so many runs for each page, hardly a page is without one.
+const SCATTERED: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Finder {
@@ -51,15 +57,23 @@ impl Costs {
         })
     }
 
-    pub fn may_count(self, bytes: u64) -> bool {
-        self.always || bytes * SEALED_BYTE * COUNTS_SHARE <= self.scan()
+    /// Whether it is worth reading `counts`, in leaves of so many bytes, for `values`.
+    pub fn may_count(self, counts: Counts, leaf_bytes: u64, values: &Values) -> bool {
+        let (cuts, runs) = (values.cuts().len(), u64::from(counts.runs));
+        // A long list of values as common as the column's others would be in every page.
+        let is_hopeless = cuts > FEW_CUTS
+            && !values.is_range()
+            && runs.min(cuts as u64 / 2 * runs / u64::from(counts.entries))
+                > SCATTERED * self.pages();
+        let cost = counts.cost(cuts, leaf_bytes) * SEALED_BYTE;
+        self.always || !is_hopeless && cost * COUNTS_SHARE <= self.scan()
     }
 
     /// Who finds the rows of each arm; `None` if a scan is better.
     pub fn finders(self, arms: &[Counted]) -> Option<Vec<Finder>> {
         // Each run of equal values may lie in a page of its own.
         let runs = |arm: &Counted| u64::from(arm.rows) * u64::from(arm.counts.runs) / self.rows;
-        let pages = self.rows.div_ceil(LOOKUP_PAGE_ROWS.into());
+        let pages = self.pages();
         let (mut finders, mut total) = (Vec::new(), 0);
         for arm in arms {
             let by_stage = padded(arm.column.layout.pages.length()) * self.sealed_byte()
@@ -80,6 +94,10 @@ impl Costs {
         }
         let touched = arms.iter().map(runs).sum::<u64>().min(pages);
         (self.always || total + self.scan() * touched / pages <= self.scan()).then_some(finders)
+    }
+
+    fn pages(self) -> u64 {
+        self.rows.div_ceil(LOOKUP_PAGE_ROWS.into())
     }
 
     fn scan(self) -> u64 {

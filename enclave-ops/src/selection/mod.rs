@@ -160,7 +160,7 @@ async fn count<'a>(
 ) -> Result<Option<Counted<'a>>, Fault> {
     let Some(stored) = StoredCounts::of(file, test.tested) else { return Ok(None) };
     let StoredCounts { column, counts, tree, .. } = stored;
-    if !costs.may_count(counts.cost(test.values.cuts().len(), tree.leaf_bytes)) {
+    if !costs.may_count(counts, tree.leaf_bytes, &test.values) {
         return Ok(None);
     }
     let labelled = (!counts.keying.ordered).then(|| {

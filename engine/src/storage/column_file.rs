@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Float64Type, Schema};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{FieldRef, Schema};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
@@ -13,6 +12,7 @@ use veilql_protocol::manifest::{Column, Protection, Table};
 
 use super::column_tokens::Distinct;
 use super::parquet_file::{ParquetFile, stored_field};
+use super::statistics::{has_nan, is_roughly_ordered};
 use crate::{Error, Result};
 
 /// A look-up reads a page and the dictionary of each column, for each row that it finds.
@@ -68,8 +68,12 @@ impl Paging {
         let mut properties = self.for_scans().set_statistics_enabled(match () {
             // Parquet's bounds leave NaN out, and DataFusion would skip it with them.
             () if values.iter().any(has_nan) => EnabledStatistics::None,
+            // Without compression, no size is to depend on the values.
+            () if is_clustered || self.compressed && is_roughly_ordered(values) => {
+                EnabledStatistics::Page
+            }
             // The bounds of so many pages would be most of what a look-up reads.
-            () if self.is_looked_up && !is_clustered => EnabledStatistics::Chunk,
+            () if self.is_looked_up => EnabledStatistics::Chunk,
             () => EnabledStatistics::Page,
         });
         if !self.is_looked_up {
@@ -126,10 +130,4 @@ fn is_held_as_integers(field: FieldRef) -> Result<bool> {
         .columns()
         .iter()
         .all(|leaf| matches!(leaf.physical_type(), Type::INT32 | Type::INT64)))
-}
-
-pub(super) fn has_nan(values: &ArrayRef) -> bool {
-    let is_nan =
-        |floats: ArrayRef| floats.as_primitive::<Float64Type>().iter().flatten().any(f64::is_nan);
-    values.data_type().is_floating() && cast(values, &DataType::Float64).is_ok_and(is_nan)
 }

@@ -17,6 +17,7 @@ mod sealed_manifest;
 mod snapshot;
 mod split_reader;
 mod split_writer;
+mod statistics;
 
 pub(crate) use catalog::{Catalog, despite_conflicts};
 pub(crate) use claim::{Claim, LEASE_TIME, is_written_by};

@@ -3,9 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::compute::{cast, max, min};
-use arrow::datatypes::{DataType, Decimal128Type, Int32Type, Int64Type};
+use arrow::array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
 use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
@@ -14,13 +12,14 @@ use veilql_cryptoboxes::{ColumnKey, Cryptobox, KeyAddress, Keys, Reveals};
 use veilql_protocol::hash_tree::HashTree;
 use veilql_protocol::layout::{self, ALGORITHM, Format, ObjectKind, span, stored_column_name};
 use veilql_protocol::manifest::{
-    Column, ColumnStatistics, Part, Protection, SealedColumn, Split, Table, TokenColumn, TokenFile,
+    Column, Part, Protection, SealedColumn, Split, Table, TokenColumn, TokenFile,
 };
 use veilql_protocol::{Digest, Id};
 
-use super::column_file::{Paging, has_nan};
+use super::column_file::Paging;
 use super::column_tokens::{ColumnTokens, Numbered};
 use super::parquet_file::{ParquetFile, stored_field};
+use super::statistics::{has_nan, statistics};
 use crate::error::OrError;
 use crate::{Error, Result};
 
@@ -210,36 +209,4 @@ fn values_at(position: usize, batches: &[RecordBatch]) -> Vec<ArrayRef> {
 
 fn within(column: &Column, error: Error) -> Error {
     error.within(format!("column {}", column.field.name()))
-}
-
-fn statistics<'a>(parts: impl Iterator<Item = &'a ArrayRef> + Clone) -> ColumnStatistics {
-    let nulls = parts.clone().map(|part| part.logical_null_count()).sum::<usize>();
-    let bounds = parts.filter_map(bounds).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-    ColumnStatistics { nulls: nulls.try_into().unwrap_or(u32::MAX), bounds }
-}
-
-fn bounds(values: &ArrayRef) -> Option<(i128, i128)> {
-    macro_rules! of {
-        ($values:expr, $kind:ty) => {{
-            let values = $values.as_primitive::<$kind>();
-            Some((min(values)?.into(), max(values)?.into()))
-        }};
-    }
-    match values.data_type() {
-        DataType::Decimal128(..) => of!(values, Decimal128Type),
-        DataType::Int8
-        | DataType::Int16
-        | DataType::Int32
-        | DataType::Date32
-        | DataType::UInt8
-        | DataType::UInt16 => {
-            let values = cast(values, &DataType::Int32).ok()?;
-            of!(values, Int32Type)
-        }
-        DataType::Int64 | DataType::UInt32 | DataType::Timestamp(..) => {
-            let values = cast(values, &DataType::Int64).ok()?;
-            of!(values, Int64Type)
-        }
-        _ => None,
-    }
 }
