@@ -154,9 +154,10 @@ macro_rules! suites {
     )*};
 }
 
+// One write reads a column that is always DET.
 suites! {
-    sealed ["SEALED"] { client: Client, Checked, 0..=0; emulated: Emulated, Checked, 0..=0; }
-    keywords ["KEYWORDS"] { client: Client, Checked, 0..=0; emulated: Emulated, Checked, 0..=0; }
+    sealed ["SEALED"] { client: Client, Checked, 1..=1; emulated: Emulated, Checked, 1..=1; }
+    keywords ["KEYWORDS"] { client: Client, Checked, 1..=1; emulated: Emulated, Checked, 1..=1; }
     det ["DET"] { emulated: Emulated, Checked, 20..; trusted: Client, Trusted, 40..; }
     ope ["OPE"] { client: Client, Checked, 40..; trusted: Emulated, Trusted, 70..; }
     ore ["ORE"] { emulated: Emulated, Checked, 20..; trusted: Client, Trusted, 30..; }
@@ -184,7 +185,7 @@ async fn on_a_cluster() {
 
 #[tokio::test]
 async fn on_a_cluster_with_the_private_shuffle() {
-    assert_eq!(run(Placement::Emulated, &["SEALED"], Mode::Cluster("private", false)).await, 0);
+    assert_eq!(run(Placement::Emulated, &["SEALED"], Mode::Cluster("private", false)).await, 1);
 }
 
 /// The dialect's own files, which it can run only on plaintext.

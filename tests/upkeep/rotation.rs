@@ -69,16 +69,15 @@ async fn the_keys_that_were_named_are_replaced_and_no_others() {
     let scratch = Scratch::new();
     let database = scratch.create_with(10, SETUP).await;
     let ids = || Reader::of(&scratch).manifest().keys.into_keys().collect::<BTreeSet<_>>();
-    // Each count includes the footer key of each table that is touched.
     for (rotation, replaced) in [
-        (Rotation::Column("a".into(), "v".into()), 2),
-        (Rotation::Column("a".into(), "r".into()), 3),
-        (Rotation::Column("b".into(), "k".into()), 5),
-        (Rotation::Domain("d".into()), 5),
+        (Rotation::Column("a".into(), "v".into()), 1),
+        (Rotation::Column("a".into(), "r".into()), 2),
+        (Rotation::Column("b".into(), "k".into()), 3),
+        (Rotation::Domain("d".into()), 3),
     ] {
         let before = ids();
         assert!(!database.rotate_keys(&rotation).await.unwrap().resumed);
-        assert_eq!((before.difference(&ids()).count(), ids().len()), (replaced, 8), "{rotation}");
+        assert_eq!((before.difference(&ids()).count(), ids().len()), (replaced, 6), "{rotation}");
     }
     let absent = database.rotate_keys(&Rotation::Domain("absent".into())).await;
     refused(absent, ErrorKind::Invalid, "there is no domain absent");
