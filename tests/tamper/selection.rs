@@ -1,6 +1,6 @@
 //! A host that lies in a selection meets an integrity error, before any other column is read.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -70,13 +70,13 @@ const LIES: [(Lie, &str); 9] = [
 ];
 
 struct Liar {
-    /// With the chance that it is told of a selection from `t`.
-    lie: Option<(Lie, f64)>,
+    /// It is told of each split of `t` but the spared one.
+    lie: Option<Lie>,
+    spared: Option<Id>,
     random: StdRng,
-    told: usize,
     earlier: Vec<Bytes>,
     /// In each split of `t`, bytes that only a read of `secret` takes.
-    secrets: HashMap<Id, Range<u64>>,
+    secrets: BTreeMap<Id, Range<u64>>,
     has_read_secrets: bool,
 }
 
@@ -93,11 +93,9 @@ impl Liar {
                 if tokens.split.rows == SPLIT_ROWS =>
             {
                 let honest = reply.clone();
-                if let Some((lie, _)) =
-                    self.lie.filter(|(_, chance)| self.random.random_bool(*chance))
-                {
+                if let Some(lie) = self.lie.filter(|_| self.spared != Some(tokens.split.id)) {
                     *reply = self.told_as(lie, &honest);
-                    self.told += usize::from(*reply != honest);
+                    assert_ne!(*reply, honest);
                 }
                 if !self.earlier.contains(&honest) {
                     self.earlier.push(honest);
@@ -137,7 +135,6 @@ struct World {
     database: Database,
     host: TestHost,
     liar: Arc<Mutex<Liar>>,
-    answers: Vec<Vec<Vec<String>>>,
     _scratch: Scratch,
 }
 
@@ -149,11 +146,11 @@ impl World {
         let options = host.install(scratch.options(placement)).split_rows(SPLIT_ROWS as usize);
         let database = Database::open(scratch.store(), &options).await.unwrap();
         rows(&database, ALWAYS_SELECT).await;
-        let (lie, told, earlier, secrets, has_read_secrets) = Default::default();
+        let (lie, spared, earlier, secrets, has_read_secrets) = Default::default();
         let liar = Liar {
             lie,
             random: StdRng::seed_from_u64(0),
-            told,
+            spared,
             earlier,
             secrets,
             has_read_secrets,
@@ -163,7 +160,6 @@ impl World {
         host.cheat(move |message| handler.lock().unwrap().handle(message));
 
         // The first round gives the host the replies of a snapshot that the UPDATE then ends.
-        let mut answers = Vec::new();
         for (operator, statement) in STATEMENTS {
             let (ours, strict) =
                 (database.sql(statement).await.unwrap(), honest.sql(statement).await.unwrap());
@@ -173,7 +169,6 @@ impl World {
                 (ours.receipt.integrity, cells(&ours.batches)),
                 (Integrity::Verified, cells(&strict.batches))
             );
-            answers.push(cells(&strict.batches));
         }
         let manifest = Reader::of(&scratch).manifest();
         let secrets = manifest.table("t").unwrap().splits.iter().map(|split| {
@@ -184,38 +179,23 @@ impl World {
         liar.lock().unwrap().secrets = secrets.collect();
         rows(&database, STATEMENTS[0].1).await;
         assert!(liar.lock().unwrap().has_read_secrets);
-        Self { database, host, liar, answers, _scratch: scratch }
+        Self { database, host, liar, _scratch: scratch }
     }
 
-    /// Returns whether the host lied.
-    async fn try_out(
-        &self,
-        statement: usize,
-        (lie, reason): (Lie, &str),
-        chance: f64,
-        seed: u64,
-    ) -> bool {
+    /// The host lies about one split of `t` or both, so the statement must fail.
+    async fn try_out(&self, statement: usize, (lie, reason): (Lie, &str), seed: u64) {
         {
-            let mut liar = self.liar.lock().unwrap();
-            (liar.lie, liar.random) = (Some((lie, chance)), StdRng::seed_from_u64(seed));
-            (liar.told, liar.has_read_secrets) = (0, false);
+            let (mut liar, mut random) = (self.liar.lock().unwrap(), StdRng::seed_from_u64(seed));
+            let spared = liar.secrets.keys().nth(random.random_range(0..3)).copied();
+            (liar.lie, liar.spared, liar.random) = (Some(lie), spared, random);
+            liar.has_read_secrets = false;
         }
         let outcome = self.database.sql(STATEMENTS[statement].1).await;
         self.host.take_seen();
-        let (liar, trial) =
-            (self.liar.lock().unwrap(), format!("seed {seed}, {lie:?}, statement {statement}"));
-        match outcome {
-            Ok(output) => assert!(
-                liar.told == 0 && cells(&output.batches) == self.answers[statement],
-                "{trial}"
-            ),
-            Err(error) => {
-                let is_caught =
-                    error.kind() == ErrorKind::Integrity && error.to_string().contains(reason);
-                assert!(liar.told > 0 && is_caught && !liar.has_read_secrets, "{trial}: {error}");
-            }
-        }
-        liar.told > 0
+        let trial = format!("seed {seed}, {lie:?}, statement {statement}");
+        let error = outcome.err().unwrap_or_else(|| panic!("{trial}: the lie was accepted"));
+        let is_caught = error.kind() == ErrorKind::Integrity && error.to_string().contains(reason);
+        assert!(is_caught && !self.liar.lock().unwrap().has_read_secrets, "{trial}: {error}");
     }
 }
 
@@ -225,7 +205,7 @@ async fn each_lie_in_each_operator_is_caught() {
         let world = World::new(placement).await;
         for statement in 0..STATEMENTS.len() {
             for lie in LIES {
-                assert!(world.try_out(statement, lie, 1.0, 0).await, "{lie:?} changed nothing");
+                world.try_out(statement, lie, statement as u64).await;
             }
         }
     }
@@ -233,17 +213,13 @@ async fn each_lie_in_each_operator_is_caught() {
 
 #[tokio::test]
 async fn at_random() {
-    let (world, seeds, mut lied) = (World::new(Placement::Client).await, seeds(0..400), 0);
+    let (world, seeds) = (World::new(Placement::Client).await, seeds(0..400));
     for seed in seeds.clone() {
-        let mut random = StdRng::seed_from_u64(seed);
-        // An UPDATE that got through would give `t` other splits.
-        let (statement, lie) =
-            (random.random_range(0..STATEMENTS.len() - 1), LIES.choose(&mut random));
-        lied += usize::from(world.try_out(statement, *lie.unwrap(), 0.8, seed).await);
+        let mut random = StdRng::seed_from_u64(!seed);
+        let (statement, lie) = (random.random_range(0..STATEMENTS.len()), LIES.choose(&mut random));
+        world.try_out(statement, *lie.unwrap(), seed).await;
     }
-    let trials = seeds.count();
-    println!("{trials} trials: the host lied in {lied}, and each of those was refused");
-    assert!(lied * 2 > trials);
+    println!("{} lies, and each was refused", seeds.count());
 }
 
 #[tokio::test]
@@ -264,5 +240,5 @@ async fn wrong_tokens_for_a_joins_keys_are_caught() {
 async fn a_write_is_checked_even_if_the_host_is_trusted() {
     let world = World::new(Placement::Client).await;
     rows(&world.database, crate::support::TRUST_HOST).await;
-    assert!(world.try_out(STATEMENTS.len() - 1, LIES[0], 1.0, 0).await);
+    world.try_out(STATEMENTS.len() - 1, LIES[0], 0).await;
 }
