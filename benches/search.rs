@@ -29,6 +29,7 @@ async fn main() {
         .keyring(path("keys"))
         .state(path("pins"));
     let database = Database::create(path("db"), &options).await.unwrap();
+    database.sql("SET veilql.cache = false").await.unwrap();
     let bench = Bench { database, folder: folder.path() };
     bench.keywords().await;
     bench.ore().await;

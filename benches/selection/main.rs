@@ -101,6 +101,7 @@ async fn load(database: &Database) {
 }
 
 async fn compare(title: &str, database: &Database) {
+    database.sql("SET veilql.cache = false").await.unwrap();
     println!("\n{title}:\n");
     println!("| SELECT | Table | Time | Times as fast | Bytes | Times fewer | On the host |");
     println!("|---|---|---|---|---|---|---|");

@@ -63,6 +63,8 @@ pub async fn run(stage: &StageFlags) -> Result<(), Failure> {
     )?;
     // So few rows would otherwise just be read.
     database.sql("SET veilql.host_filters = 'always'").await?;
+    // The second query would otherwise answer from what the first had checked, and read nothing.
+    database.sql("SET veilql.cache = false").await?;
     let plan = database.sql(&format!("EXPLAIN {QUERY}")).await?;
     writeln!(out, "{}\n", array_value_to_string(plan.batches[0].column(1), 0)?)?;
     let output = database.sql(QUERY).await?;

@@ -28,6 +28,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use arguments::{StageFlags, Target};
 use failure::Failure;
 
+/// Queries allocate a batch at a time, on every thread, and the system's allocator is slow at that.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// SQL over encrypted tables on machines that you do not trust
 #[derive(Parser)]
 #[command(name = "veilql", version, after_help = AFTER_HELP)]

@@ -49,7 +49,10 @@ use datafusion::prelude::SessionConfig;
 pub use casts::{cast, one_nan};
 pub use operators::as_syntax;
 pub use optimizer::prune_columns;
-pub use physical::{EachNode, ForgetExec, config, rules as physical_rules};
+pub use physical::{
+    EachNode, ForgetExec, PhysicalRule, WholePlan, can_fail, config, rules as physical_rules,
+    rules_with as physical_rules_with,
+};
 
 pub type Plan = Arc<dyn ExecutionPlan>;
 

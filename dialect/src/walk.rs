@@ -33,17 +33,17 @@ pub(crate) fn node_has(node: &LogicalPlan, is_it: impl Fn(&Expr) -> bool) -> boo
 
 /// Whether the expression may raise an error on some rows and not on others.
 pub(crate) fn can_fail(expression: &Expr) -> bool {
+    has(expression, |part| matches!(part, Expr::ScalarFunction(call) if !never_fails(call.name())))
+}
+
+pub(crate) fn never_fails(function: &str) -> bool {
     // The host and the keyword indexes must find the first two outside any guard.
-    let never_fail =
-        ["lower", "matches", "upper", "get_field", NULLABLE.name, NANOSECONDS.name, TRY_CAST.name];
-    has(
-        expression,
-        |part| matches!(part, Expr::ScalarFunction(call) if !never_fail.contains(&call.name())),
-    )
+    ["lower", "matches", "upper", "get_field", NULLABLE.name, NANOSECONDS.name, TRY_CAST.name]
+        .contains(&function)
 }
 
 /// Whether the plan, or a subquery of it, calls a volatile function.
-pub(crate) fn is_volatile(plan: &LogicalPlan) -> bool {
+pub fn is_volatile(plan: &LogicalPlan) -> bool {
     plan_has(plan, Expr::is_volatile_node)
 }
 

@@ -33,7 +33,7 @@ use veilql_protocol::{Fault, lock};
 use crate::host_link::HostLink;
 use crate::job::{InputColumn, SortKey};
 use crate::resolver::{Grouped, Resolver};
-use crate::sealed_file::SealedFile;
+use crate::sealed_file::Tables;
 
 /// No estimate from the host is taken to be larger, so that sums of estimates cannot overflow.
 const MAX_ESTIMATE: usize = 1 << 40;
@@ -44,7 +44,7 @@ pub(crate) struct HostInput {
     pub schema: SchemaRef,
     pub columns: Vec<InputColumn>,
     pub order: Vec<SortKey>,
-    pub tables: Arc<[Vec<Arc<SealedFile>>]>,
+    pub tables: Tables,
     pub resolver: Arc<Resolver>,
     pub host: Arc<HostLink>,
     pub heard: Arc<AtomicBool>,

@@ -21,6 +21,8 @@ pub struct Job {
     pub key: JobKey,
     /// A logical plan whose tables are numbers into `sources`.
     pub plan: ByteBuf,
+    /// Subplans that are computed once for several readers, each after those that it reads.
+    pub shared: Vec<ByteBuf>,
     pub sources: Vec<Source>,
     pub tables: Vec<Vec<SealedSplit>>,
     pub settings: Settings,
@@ -50,7 +52,7 @@ pub struct Padding {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub partitions: u32,
-    /// For operators and opened columns together.
+    /// For operators and the cache together.
     pub memory_bytes: u64,
     /// The largest result, as Arrow IPC.
     pub output_bytes: u64,
@@ -61,10 +63,22 @@ pub struct Settings {
     /// Whether the host is asked to select wherever it can, whatever that costs.
     pub always_selects: bool,
     pub distance: Distance,
+    pub caching: Caching,
+    /// Whether equal subplans are computed once, which a cluster's tasks cannot do.
+    pub shares_subplans: bool,
     /// Trades time for memory: one partition, joins that can spill, and small batches that share
     /// no buffers.
     pub frugal: bool,
     pub profile: bool,
+}
+
+/// What the trusted stage keeps for later jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Caching {
+    Off,
+    /// Not what a look-up read, which would tell one user of a gateway what another has looked for.
+    Scans,
+    All,
 }
 
 /// Where a network lies between the trusted stage and the stored bytes.
@@ -88,12 +102,14 @@ pub enum Source {
     Sealed { table: u32, columns: Vec<u32>, search: Option<Search>, condition: Option<Condition> },
     /// A host subtree. `columns` has an entry for each field of the scan.
     Host { input: u32, columns: Vec<InputColumn>, order: Vec<SortKey> },
+    /// The rows of one of the job's `shared` plans.
+    Shared(u32),
     /// Rows from the client, as Arrow IPC.
     Inline(ByteBuf),
 }
 
 /// What a row must have to pass the filter above a scan. That filter still tests each row.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Search {
     Keyword { column: u32, keyword: Keyword },
     All(Vec<Self>),
@@ -118,7 +134,7 @@ impl Search {
 
 /// What a scan's row must meet to matter to the query, in terms that the host can select by and that
 /// counts can check. `T` names a table.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Condition<T = u32> {
     In { tested: Tested, values: Values, tokens: Tokens },
     Joins(Box<SemiJoin<T>>),
@@ -134,7 +150,7 @@ pub struct Tested {
 }
 
 /// A test's values as the host takes them. It is shown them only if it is asked to select.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Tokens {
     Shared(Values),
     /// Each split has its own ORE key.
@@ -142,7 +158,7 @@ pub enum Tokens {
 }
 
 /// The row's value is that of `key` in a row of a small table that passes `filter`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SemiJoin<T = u32> {
     pub tested: Tested,
     pub table: T,
@@ -151,7 +167,7 @@ pub struct SemiJoin<T = u32> {
 }
 
 /// The row is among the first so many in the column's order, or ties with one that is.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct First {
     pub tested: Tested,
     pub rows: u32,

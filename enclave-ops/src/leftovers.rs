@@ -17,6 +17,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use veilql_dialect::Plan;
 use veilql_protocol::lock;
 
+use crate::scan::SealedScanExec;
+
 /// Operators that ask for rows whatever their values. Under these alone, a source may stop early.
 const BLIND_TO_VALUES: [&str; 8] = [
     "CoalescePartitionsExec",
@@ -94,6 +96,7 @@ impl Leftovers {
     /// Errors are dropped. One in a value is of a row that the query does not need, and one of the
     /// host's has failed the job already.
     pub fn read_rest(&self, context: &Arc<TaskContext>, tasks: &mut JoinSet<()>) {
+        self.source.downcast_ref().into_iter().for_each(SealedScanExec::stop_decoding);
         let (started, slots) = lock(&self.lent).take().unwrap_or_default();
         let partitions = 0..self.source.output_partitioning().partition_count();
         let unstarted = (partitions.filter(|partition| !started.contains(partition)))

@@ -1,28 +1,31 @@
 //! The trusted stage: it opens sealed columns, runs the rest of a plan with DataFusion's own
 //! operators, and seals the result with an account of its work.
 //!
-//! The same [`JobRunner`] runs in the client's process and, through `src/enclave/`, inside SGX. It
-//! keeps nothing from one job to the next but its owner's public key.
+//! The same [`JobRunner`] runs in the client's process and, through `src/enclave/`, inside SGX. From
+//! one job to the next it keeps only its owner's public key, and a cache of checked columns.
 
 #![forbid(unsafe_code)]
 
+mod bounds;
+mod cache;
 pub mod cluster;
-mod dynamic_filters;
-mod footers;
+mod footer;
 mod host_input;
 mod host_link;
 mod index_search;
 pub mod job;
+mod key_filter;
 mod leftovers;
 mod memory;
 mod merge_joins;
+mod optimizer;
 mod resolver;
+mod scan;
 mod scan_monitor;
-mod scanned_file;
 mod sealed_file;
-mod sealed_scan;
 mod selection;
 mod session;
+mod shared;
 mod sources;
 mod spill;
 mod task;
@@ -41,11 +44,13 @@ use veilql_protocol::stage::{HostPort, Owner, TrustedStage};
 pub struct JobRunner {
     inbox: Inbox,
     template: SessionState,
+    cache: Arc<cache::Cache>,
 }
 
 impl JobRunner {
     pub fn locked_to(owner: Owner) -> Self {
-        Self { inbox: Inbox::locked_to(owner), template: veilql_exec::session_template() }
+        let template = veilql_exec::session_template();
+        Self { inbox: Inbox::locked_to(owner), template, cache: Arc::default() }
     }
 
     pub fn inbox(&self) -> &Inbox {
@@ -58,8 +63,10 @@ impl TrustedStage for JobRunner {
     async fn run(&self, job: Bytes, host: Arc<dyn HostPort>) -> Result<(), Fault> {
         let job: job::Job = from_cbor(&self.inbox.open(&job)?)?;
         match job.assignment.clone() {
-            Some(assignment) => cluster::serve(job, assignment, host, &self.template).await,
-            None => task::run(job, host, &self.template).await,
+            Some(assignment) => {
+                cluster::serve(job, assignment, host, &self.template, &self.cache).await
+            }
+            None => task::run(job, host, &self.template, &self.cache).await,
         }
     }
 }

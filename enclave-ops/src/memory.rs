@@ -1,14 +1,21 @@
 //! Holds a job's operators to its memory limit.
 
+use std::sync::Arc;
+
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 
+use crate::cache::Lease;
+
 /// One job's memory.
 #[derive(Debug)]
 pub(crate) struct JobMemory {
-    limit: usize,
+    pub limit: usize,
+    /// Its decoded blocks give way to the operators.
+    lease: Arc<Lease>,
+    set_aside: usize,
     /// Until this much is in use, operators take what they like. With equal shares from the start, a
     /// plan of a hundred operators would spill a table of a hundredth of the limit.
     unshared: usize,
@@ -18,9 +25,12 @@ pub(crate) struct JobMemory {
 }
 
 impl JobMemory {
-    pub fn new(limit: usize, frugal: bool) -> Self {
+    pub fn new(lease: Arc<Lease>, set_aside: usize, frugal: bool) -> Self {
+        let limit = lease.free_bytes - set_aside;
         Self {
             limit,
+            lease,
+            set_aside,
             unshared: if frugal { 0 } else { limit / 2 },
             operators: FairSpillPool::new(limit),
             exchanges: GreedyMemoryPool::new(limit / 2),
@@ -61,14 +71,17 @@ impl MemoryPool for JobMemory {
         if is_exchange(reservation.consumer()) {
             return self.exchanges.try_grow(reservation, additional);
         }
-        match self.operators.reserved().saturating_add(additional) {
-            total if total <= self.unshared => {
-                self.operators.grow(reservation, additional);
-                Ok(())
-            }
-            total if total <= self.limit => self.operators.try_grow(reservation, additional),
-            _ => resources_err!("{} needs {additional} bytes more", reservation.consumer().name()),
+        let total = self.operators.reserved().saturating_add(additional);
+        if total > self.limit {
+            let name = reservation.consumer().name();
+            return resources_err!("{name} needs {additional} bytes more");
         }
+        self.lease.leave_to_operators(total + self.set_aside);
+        if total <= self.unshared {
+            self.operators.grow(reservation, additional);
+            return Ok(());
+        }
+        self.operators.try_grow(reservation, additional)
     }
 
     fn reserved(&self) -> usize {

@@ -12,11 +12,11 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, stream};
 use veilql_dialect::{Plan, operator, shown_as};
-use veilql_exec::scan::label_of;
 use veilql_protocol::encoding::without_unused_strings;
 
 use crate::host_input::HostInputExec;
 use crate::leftovers::{Leftovers, is_blind_to_values};
+use crate::scan::SealedScanExec;
 
 #[derive(Default)]
 pub(crate) struct ScanMonitors(Vec<Arc<ScanProgress>>);
@@ -25,8 +25,6 @@ pub(crate) struct ScanMonitors(Vec<Arc<ScanProgress>>);
 struct ScanProgress {
     /// `None` for an input from the host.
     scan: Option<u32>,
-    /// A scan with a limit of its own ends its stream with splits unread.
-    limited: bool,
     /// How many partitions have been started and not finished.
     unfinished: AtomicUsize,
     was_started: AtomicBool,
@@ -41,20 +39,26 @@ impl ScanMonitors {
         self.watch_below(plan, compact, false).data()
     }
 
+    /// Values may decide whether a shared plan is run at all.
+    pub fn watch_shared(&mut self, plan: Plan) -> Result<Plan> {
+        self.watch_below(plan, false, true).data()
+    }
+
     fn watch_below(
         &mut self,
         input: Plan,
         compact: bool,
         is_steered: bool,
     ) -> Result<Transformed<Plan>> {
-        let scan = label_of(input.as_ref());
+        let scan = input.downcast_ref::<SealedScanExec>();
         if scan.is_none() && !input.is::<HostInputExec>() {
             let is_steered = is_steered || !is_blind_to_values(input.as_ref());
             return input.map_children(|child| self.watch_below(child, compact, is_steered));
         }
+        // All of it will be read, whatever happens.
+        scan.filter(|_| is_steered).into_iter().for_each(SealedScanExec::fetch_ahead);
         let progress = Arc::new(ScanProgress {
-            scan,
-            limited: input.fetch().is_some(),
+            scan: scan.map(SealedScanExec::label),
             unfinished: AtomicUsize::new(0),
             was_started: AtomicBool::new(false),
             rows: AtomicU64::new(0),
@@ -75,8 +79,7 @@ impl ScanMonitors {
     pub fn stopped_early(&self, scan: u32) -> bool {
         let mut monitors = self.0.iter().filter(|progress| progress.scan == Some(scan));
         monitors.any(|progress| {
-            progress.limited
-                || progress.leftovers.as_ref().is_some_and(Leftovers::has_failed)
+            progress.leftovers.as_ref().is_some_and(Leftovers::has_failed)
                 || progress.leftovers.is_none()
                     && (!progress.was_started.load(Ordering::Relaxed)
                         || progress.unfinished.load(Ordering::Relaxed) > 0)

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -11,48 +10,77 @@ use veilql_dialect::Plan;
 use veilql_exec::broadcast::partition_unless;
 use veilql_exec::plan::{decode, prepare};
 use veilql_exec::session_config;
-use veilql_protocol::layout::index;
+use veilql_protocol::lock;
 
-use crate::dynamic_filters;
+use crate::cache::Cache;
 use crate::host_link::HostLink;
 use crate::job::{Job, Settings, Source};
 use crate::memory::JobMemory;
-use crate::merge_joins;
+use crate::shared::SharedRows;
 use crate::sources::Sources;
 use crate::spill::Spills;
+use crate::{merge_joins, optimizer};
 
-/// The resolver's cache takes one part in this many of the job's memory.
-const CACHE_SHARE: usize = 4;
+/// The resolver's columns take one part in this many of the job's memory.
+const RESOLVER_SHARE: usize = 4;
 const MEMORY_PER_BATCH_ROW: usize = 128 << 10;
 const FRUGAL_MERGE_RUNS: usize = 8;
 /// In a cluster, a join's left side goes whole to every task up to this size, as in Ballista.
 const BROADCAST_BYTES: usize = 10 << 20;
 const BROADCAST_ROWS: usize = 1 << 20;
 const COMBINER_TRIAL_ROWS: usize = 1 << 20;
+/// A join's build side is a plain array up to this range of keys, if that is small beside the memory.
+const DIRECT_JOIN_KEYS: usize = 1 << 19;
+const MEMORY_PER_DIRECT_KEY: usize = 2 << 10;
 
 /// A job that is ready to run.
 pub(crate) struct Planned {
     pub plan: Plan,
+    /// Each is to be given its plan, once that has its monitors.
+    pub shared: Vec<(Arc<SharedRows>, Plan)>,
     pub state: SessionState,
     pub sources: Arc<Sources>,
     pub spills: Arc<Spills>,
 }
 
 impl Planned {
-    pub async fn new(mut job: Job, host: &Arc<HostLink>, template: &SessionState) -> Result<Self> {
-        let memory = index(job.settings.memory_bytes);
+    pub async fn new(
+        mut job: Job,
+        host: &Arc<HostLink>,
+        template: &SessionState,
+        cache: &Arc<Cache>,
+    ) -> Result<Self> {
+        let lease = Arc::new(cache.lease(&job.tables, job.settings));
         let takes_references =
             job.sources.iter().any(|source| matches!(source, Source::Host { .. }));
-        let cache = if takes_references { memory / CACHE_SHARE } else { 0 };
+        let resolver_bytes = if takes_references { lease.free_bytes / RESOLVER_SHARE } else { 0 };
+        let memory = JobMemory::new(lease.clone(), resolver_bytes, job.settings.frugal);
         let spills = Arc::new(Spills::new(host.clone(), job.key.clone()));
         let in_cluster = job.assignment.is_some();
-        let state = session(template, job.settings, in_cluster, memory - cache, spills.clone())?;
-        let plan = std::mem::take(&mut job.plan);
-        let sources = Arc::new(Sources::new(job, host, cache));
-        let plan = prepare(&decode(&plan, &state, sources.clone())?, &state).await?;
-        let plan = plan.transform_up(dynamic_filters::need_statistics)?.data;
-        Ok(Self { plan, state, sources, spills })
+        let state = session(template, job.settings, in_cluster, memory, spills.clone())?;
+        let (plan, subplans) = (std::mem::take(&mut job.plan), std::mem::take(&mut job.shared));
+        let has_key_filters = !in_cluster && !job.settings.frugal;
+        let sources = Arc::new(Sources::new(job, host, &lease, resolver_bytes));
+        let mut shared = Vec::new();
+        for plan in &subplans {
+            let plan = physical_plan(plan, &state, &sources, has_key_filters).await?;
+            let rows = Arc::new(SharedRows::new(shared.len(), optimizer::estimate(&plan)));
+            lock(&sources.shared).push(rows.clone());
+            shared.push((rows, plan));
+        }
+        let plan = physical_plan(&plan, &state, &sources, has_key_filters).await?;
+        Ok(Self { plan, shared, state, sources, spills })
     }
+}
+
+async fn physical_plan(
+    plan: &[u8],
+    state: &SessionState,
+    sources: &Arc<Sources>,
+    has_key_filters: bool,
+) -> Result<Plan> {
+    let plan = prepare(&decode(plan, state, sources.clone())?, state).await?;
+    if has_key_filters { optimizer::add_key_filters(plan) } else { Ok(plan) }
 }
 
 /// A session whose caches and spill files end with the job.
@@ -60,9 +88,10 @@ fn session(
     template: &SessionState,
     settings: Settings,
     in_cluster: bool,
-    memory: usize,
+    pool: JobMemory,
     spills: Arc<Spills>,
 ) -> Result<SessionState> {
+    let memory = pool.limit;
     let mut disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Custom(spills));
     let mut config = session_config(settings.partitions);
     let mut rules = template.physical_optimizers().to_vec();
@@ -74,9 +103,11 @@ fn session(
         merge_joins::add_to(&mut rules);
         // Unchecked, the merge of one sort's runs takes all the memory that it can get.
         disk.set_max_spill_merge_fan_in(FRUGAL_MERGE_RUNS);
+    } else if !in_cluster {
+        rules = optimizer::rules();
     }
     let runtime = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(JobMemory::new(memory, settings.frugal)))
+        .with_memory_pool(Arc::new(pool))
         .with_disk_manager_builder(disk)
         .build_arc()?;
     let options = config.options_mut();
@@ -85,15 +116,15 @@ fn session(
     options.execution.sort_spill_reservation_bytes =
         options.execution.sort_spill_reservation_bytes.min(most);
 
-    // It would fetch splits in the order of their sealed values.
-    options.optimizer.enable_sort_pushdown = false;
+    // Key filters take their place.
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
+    let direct = &mut options.execution.perfect_hash_join_small_build_threshold;
+    *direct = (memory / MEMORY_PER_DIRECT_KEY).clamp(*direct, DIRECT_JOIN_KEYS);
     if in_cluster {
         // A task has one partition, and shares no memory with the others.
         options.optimizer.enable_round_robin_repartition = false;
         options.optimizer.enable_dynamic_filter_pushdown = false;
-        options.optimizer.enable_join_dynamic_filter_pushdown = false;
         options.optimizer.enable_topk_dynamic_filter_pushdown = false;
-        options.execution.enable_file_stream_work_stealing = false;
         // A row that is not combined must be sealed and sent, so combiners give up later.
         options.execution.skip_partial_aggregation_probe_rows_threshold = COMBINER_TRIAL_ROWS;
         options.optimizer.hash_join_single_partition_threshold = BROADCAST_BYTES;

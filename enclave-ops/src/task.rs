@@ -12,11 +12,13 @@ use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::execute_stream;
 use futures::{FutureExt, TryStreamExt};
 use veilql_cryptoboxes::stream::{Purpose, Sender};
+use veilql_dialect::Plan;
 use veilql_exec::{error_text, fault_of, raise};
 use veilql_protocol::encoding::{to_cbor, to_ipc};
 use veilql_protocol::stage::{Account, HostPort, Request, Summary};
 use veilql_protocol::{Fault, lock};
 
+use crate::cache::Cache;
 use crate::host_link::HostLink;
 use crate::job::Job;
 use crate::scan_monitor::ScanMonitors;
@@ -31,10 +33,11 @@ pub(crate) async fn run(
     job: Job,
     port: Arc<dyn HostPort>,
     template: &SessionState,
+    cache: &Arc<Cache>,
 ) -> Result<(), Fault> {
     let (id, host) = (job.id, Arc::new(HostLink::new(port.clone())));
     let mut output = job.key.sender(Purpose::Output);
-    let outcome = caught(execute(job, &host, &mut output, template)).await;
+    let outcome = caught(execute(job, &host, &mut output, template, cache)).await;
     let summary = Summary { job: id, outcome: host.fault().map_or(outcome, Err) };
     port.call(Request::Emit, output.close(&to_cbor(&summary)?).into()).await.map(drop)
 }
@@ -57,11 +60,19 @@ async fn execute(
     host: &Arc<HostLink>,
     output: &mut Sender,
     template: &SessionState,
+    cache: &Arc<Cache>,
 ) -> Result<Account> {
     let settings = job.settings;
-    let Planned { plan, state, sources, spills } = Planned::new(job, host, template).await?;
-    let mut monitors = ScanMonitors::default();
+    let Planned { plan, shared, state, sources, spills } =
+        Planned::new(job, host, template, cache).await?;
+    let (mut monitors, mut all) = (ScanMonitors::default(), Vec::new());
+    for (rows, plan) in shared {
+        let plan = monitors.watch_shared(plan)?;
+        rows.set_plan(plan.clone());
+        all.push(plan);
+    }
     let plan = monitors.watch(plan, settings.frugal)?;
+    all.push(plan.clone());
 
     let mut batches = execute_stream(plan.clone(), state.task_ctx())?;
     let mut pending = Vec::new();
@@ -94,10 +105,21 @@ async fn execute(
         rows_in: monitors.rows(),
         bytes_in: host.bytes_in(),
         bytes_spilled: spills.bytes(),
-        profile: settings.profile.then(|| {
-            DisplayableExecutionPlan::with_metrics(plan.as_ref()).indent(false).to_string()
-        }),
+        profile: settings.profile.then(|| profile(&all)),
     })
+}
+
+/// Each shared plan under its number, and then the job's own.
+fn profile(plans: &[Plan]) -> String {
+    let text = |(number, plan): (usize, &Plan)| {
+        let text = DisplayableExecutionPlan::with_metrics(plan.as_ref()).indent(false);
+        if number + 1 < plans.len() {
+            format!("Shared {number}:\n{text}\n")
+        } else {
+            text.to_string()
+        }
+    };
+    plans.iter().enumerate().map(text).collect()
 }
 
 /// The result, on its way out.

@@ -17,6 +17,7 @@ pub(crate) struct Engine {
     pub distance: Distance,
     pub threads: u32,
     pub split_rows: usize,
+    pub never_caches: bool,
     pub limits: Option<StatementLimits>,
     pub own_files: OwnFiles,
     pub shows_keys_to_host: bool,
@@ -34,6 +35,7 @@ impl Engine {
         let (host, keyring, pins) = location.parts(create, &options)?;
         let own_files = location.own_files(&options)?;
         let distance = backend::distance(&location, &options);
+        let never_caches = options.never_caches;
         let split_rows = options.split_rows.unwrap_or(SPLIT_ROWS);
         let (placement, threads, limits) =
             (options.placement, options.thread_count(), options.limits);
@@ -51,6 +53,7 @@ impl Engine {
             distance,
             threads,
             split_rows,
+            never_caches,
             limits,
             own_files,
             shows_keys_to_host,

@@ -62,6 +62,7 @@ pub struct Options {
     pub(crate) confirm: Option<Arc<Confirm>>,
     pub(crate) limits: Option<StatementLimits>,
     pub(crate) split_rows: Option<usize>,
+    pub(crate) never_caches: bool,
     pub(crate) placement: Placement,
     pub(crate) host_wrapper: Option<Arc<HostWrapper>>,
     pub(crate) cluster: Option<Arc<Connector>>,
@@ -273,6 +274,12 @@ impl Options {
 /// For the project's own tests. No release has these.
 #[cfg(feature = "test-hooks")]
 impl Options {
+    /// So that each query reads from the host, whatever `veilql.cache` says.
+    pub fn without_cache(mut self) -> Self {
+        self.never_caches = true;
+        self
+    }
+
     /// Lets a test play the cluster.
     pub fn own_cluster(mut self, cluster: Arc<dyn Cluster>) -> Self {
         self.cluster = Some(Arc::new(move || Ok(cluster.clone())));
@@ -334,4 +341,15 @@ fn user_folder((name, under_home): (&str, &str)) -> Option<PathBuf> {
 
 fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// Half of the enclave's heap, which `edp-runner/build-enclave` sets. The rest is for batches in
+/// flight.
+pub(crate) const ENCLAVE_MEMORY_BYTES: u64 = 2 << 30;
+
+impl StatementLimits {
+    /// The default of `veilql.memory_limit`.
+    pub(crate) fn usual_memory(limits: Option<Self>) -> u64 {
+        limits.map_or(ENCLAVE_MEMORY_BYTES, |it| ENCLAVE_MEMORY_BYTES.min(it.memory_bytes as u64))
+    }
 }

@@ -8,12 +8,14 @@ use std::sync::{Arc, Mutex};
 use futures::channel::mpsc;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use veilql_cryptoboxes::MasterKey;
+use veilql_protocol::layout::index;
 use veilql_protocol::lock;
 use veilql_protocol::manifest::{Column, Manifest, Split, Table};
 use veilql_protocol::name::ObjectName;
 
 use crate::engine::Engine;
 use crate::leakage::Watch;
+use crate::options::StatementLimits;
 use crate::storage::{
     Claim, Cutter, Draft, Edits, EncodedSplit, Note, Reads, Rows, Snapshot, SplitReader,
     SplitWriter, is_unchanged, rebase,
@@ -22,6 +24,8 @@ use crate::{Error, Output, Receipt, Result, runtime};
 
 /// A split of few rows counts as small only below this, or every write would store large values again.
 const SMALL_SPLIT_BYTES: u64 = 4 << 20;
+/// Rows that are being sorted take up to one part in this many of the memory limit.
+const SORT_SHARE: usize = 2;
 
 pub(crate) struct Transaction<'a> {
     pub engine: &'a Engine,
@@ -29,6 +33,8 @@ pub(crate) struct Transaction<'a> {
     pub author: Option<String>,
     /// Whether tokens that give a column away may be sent without asking.
     pub has_consent: bool,
+    /// The limit that sorting for `CLUSTER BY` keeps to.
+    pub memory_bytes: usize,
     pub reads: Reads,
     /// Of its jobs so far.
     pub receipt: Receipt,
@@ -47,6 +53,7 @@ impl<'a> Transaction<'a> {
             engine,
             author: None,
             has_consent: false,
+            memory_bytes: index(StatementLimits::usual_memory(engine.limits)),
             reads: Reads::default(),
             receipt: engine.receipt(base.manifest.number()),
             notices: Vec::new(),
@@ -176,7 +183,7 @@ impl<'a> Transaction<'a> {
         let (engine, table) = (self.engine, self.table(name)?);
         let mut stored = vec![Vec::<Split>::new(); parts.len()];
         let writer = Arc::new(SplitWriter::new(table, self.base.master.keys(&self.manifest))?);
-        let cutter = Cutter::new(parts, table, engine.split_rows);
+        let cutter = Cutter::new(parts, table, engine.split_rows, self.memory_bytes / SORT_SHARE);
         let cuts = stream::try_unfold((cutter, watch), |(mut cutter, watch)| {
             runtime::blocking(move || {
                 let Some(cut) = cutter.next_split()? else { return Ok(None) };

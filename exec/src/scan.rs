@@ -1,6 +1,5 @@
-//! DataFusion's own Parquet scan, over splits.
+//! DataFusion's own Parquet scan, over the token files of splits.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, SchemaRef};
@@ -8,9 +7,8 @@ use datafusion::catalog::Session;
 use datafusion::common::config::TableParquetOptions;
 use datafusion::common::{Result, ScalarValue, Statistics, internal_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
 use datafusion::datasource::physical_plan::{
-    FileGroup, FileScanConfig, FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
+    FileGroup, FileScanConfigBuilder, ParquetFileReaderFactory, ParquetSource,
 };
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::datasource::table_schema::TableSchema;
@@ -19,12 +17,10 @@ use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{binary, col};
 use datafusion::physical_expr::projection::ProjectionExpr;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::projection::ProjectionExec;
 use object_store::memory::InMemory;
 use parquet::arrow::RowNumber;
-use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::async_reader::AsyncFileReader;
 use veilql_dialect::Plan;
 use veilql_protocol::host::RowReference;
@@ -37,12 +33,8 @@ pub struct ScanSplit {
     /// Of the columns that are in the file.
     pub statistics: Statistics,
     pub partition_values: Vec<ScalarValue>,
-    /// The only rows to read. With none, the split counts only in the estimates.
-    pub rows: Option<RowSelection>,
 }
 
-/// A scan of a few rows from each split mostly waits for the host, so it has more partitions.
-const READS_PER_THREAD: usize = 4;
 const FIRST_ROW: &str = "first_row";
 const ROW_NUMBER: &str = "row_number";
 
@@ -64,11 +56,8 @@ pub fn first_row(split: u32) -> Vec<ScalarValue> {
 }
 
 /// Scans `splits` and computes `projection`, whose columns index `schema`.
-///
-/// `label` comes back from [`label_of`] on the finished plan.
 pub fn scan(
     state: &dyn Session,
-    label: u32,
     schema: TableSchema,
     splits: Vec<ScanSplit>,
     projection: Vec<ProjectionExpr>,
@@ -81,25 +70,20 @@ pub fn scan(
         .column_statistics
         .resize_with(schema.table_schema().fields().len(), Default::default);
 
-    let threads = state.config().target_partitions();
-    let only_waits = threads > 1 && splits.iter().all(|split| split.rows.is_some());
-    let partitions = if only_waits { threads * READS_PER_THREAD } else { threads };
     let mut readers = Vec::new();
-    let files = splits.into_iter().enumerate().filter_map(|(index, split)| {
-        let file = PartitionedFile::new(index.to_string(), split.file.footer().end)
-            .with_partition_values(split.partition_values)
-            .with_statistics(Arc::new(split.statistics));
+    let files = splits.into_iter().enumerate().map(|(index, split)| {
+        let file = PartitionedFile::new(index.to_string(), split.file.footer().end);
         readers.push(split.file);
-        let is_wanted = split.rows.as_ref().is_none_or(RowSelection::selects_any);
-        is_wanted.then(|| with_rows(file, split.rows))
+        file.with_partition_values(split.partition_values).with_statistics(split.statistics.into())
     });
-    let mut groups = FileGroup::new(files.collect()).split_files(partitions);
+    let mut groups =
+        FileGroup::new(files.collect()).split_files(state.config().target_partitions());
     if groups.is_empty() {
         groups.push(FileGroup::default());
     }
 
     // DataFusion insists on a store, though the reader factory does all the reading.
-    let url = ObjectStoreUrl::parse(format!("{SCHEME}{label}"))?;
+    let url = ObjectStoreUrl::parse("splits://tokens")?;
     state.runtime_env().register_object_store(url.as_ref(), Arc::new(InMemory::new()));
     let mut global = state.config_options().execution.parquet.clone();
     // Splits have none, and looking for them would drop the reader with what it has fetched.
@@ -116,54 +100,6 @@ pub fn scan(
     Ok(scan.try_swapping_with_projection(&projection)?.unwrap_or_else(|| Arc::new(projection)))
 }
 
-const SCHEME: &str = "splits://s";
-
-/// The label of a node that [`scan`] made.
-pub fn label_of(plan: &dyn ExecutionPlan) -> Option<u32> {
-    config_of(plan)?
-        .object_store_url
-        .as_str()
-        .strip_prefix(SCHEME)?
-        .trim_end_matches('/')
-        .parse()
-        .ok()
-}
-
-/// For each partition of a node that [`scan`] made, the positions of its splits.
-pub fn splits_of(plan: &dyn ExecutionPlan) -> Vec<Vec<usize>> {
-    let groups = config_of(plan).into_iter().flat_map(|config| &config.file_groups);
-    groups.map(|group| group.iter().filter_map(position_of).collect()).collect()
-}
-
-/// A node that [`scan`] made, with the same partitions, reading just the `kept` splits and rows.
-pub fn narrowed(
-    plan: &dyn ExecutionPlan,
-    kept: &HashMap<usize, Option<RowSelection>>,
-) -> Result<Plan> {
-    let config = config_of(plan).ok_or_else(|| internal_datafusion_err!("not a scan"))?;
-    let file = |file: &PartitionedFile| {
-        Some(with_rows(file.clone(), kept.get(&position_of(file)?)?.clone()))
-    };
-    let groups = config.file_groups.iter().map(|it| it.iter().filter_map(file).collect()).collect();
-    let config = FileScanConfigBuilder::from(config.clone()).with_file_groups(groups);
-    Ok(DataSourceExec::from_data_source(config.build()))
-}
-
-fn config_of(plan: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
-    Some(plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source::<ParquetSource>()?.0)
-}
-
-fn position_of(file: &PartitionedFile) -> Option<usize> {
-    file.path().as_ref().parse().ok()
-}
-
-fn with_rows(file: PartitionedFile, rows: Option<RowSelection>) -> PartitionedFile {
-    match rows {
-        Some(rows) => file.with_extension(ParquetRowSelection::new(rows)),
-        None => file,
-    }
-}
-
 #[derive(Debug)]
 struct Readers(Vec<Arc<dyn SplitFile>>);
 
@@ -175,7 +111,8 @@ impl ParquetFileReaderFactory for Readers {
         _: Option<usize>,
         _: &ExecutionPlanMetricsSet,
     ) -> Result<Box<dyn AsyncFileReader + Send>> {
-        let split = position_of(&file).and_then(|position| self.0.get(position));
+        let split =
+            file.path().as_ref().parse().ok().and_then(|position: usize| self.0.get(position));
         let split = split.ok_or_else(|| internal_datafusion_err!("no such split"))?;
         Ok(Box::new(SplitReader::new(split.clone())))
     }

@@ -14,7 +14,6 @@ use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder};
 use veilql_protocol::Fault;
-use veilql_protocol::layout::index;
 
 /// One split's Parquet file. An implementation returns only bytes that it has checked.
 #[async_trait]
@@ -28,11 +27,6 @@ pub trait SplitFile: Debug + Send + Sync {
     async fn metadata(&self) -> Result<Arc<ParquetMetaData>, Fault> {
         let footer = [self.footer()];
         parse_footer(&footer[0], self.read(&footer).await?)
-    }
-
-    /// If there are any, a scan fetches just these ranges, and all of them, whatever it decodes.
-    fn prefetched(&self) -> &[Range<u64>] {
-        &[]
     }
 }
 
@@ -51,27 +45,11 @@ pub fn parse_footer(footer: &Range<u64>, bytes: Vec<Bytes>) -> Result<Arc<Parque
 }
 
 /// Lets Parquet read a [`SplitFile`].
-pub struct SplitReader {
-    file: Arc<dyn SplitFile>,
-    /// The bytes of each [prefetched](SplitFile::prefetched) range, once the file is open.
-    fetched: Vec<Bytes>,
-}
+pub struct SplitReader(Arc<dyn SplitFile>);
 
 impl SplitReader {
     pub fn new(file: Arc<dyn SplitFile>) -> Self {
-        Self { file, fetched: Vec::new() }
-    }
-
-    async fn read(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>, ParquetError> {
-        let file = self.file.clone();
-        spawned(async move { file.read(&ranges).await }).await
-    }
-
-    fn slice(&self, range: &Range<u64>) -> Result<Bytes, ParquetError> {
-        let mut parts = self.file.prefetched().iter().zip(&self.fetched);
-        let (part, bytes) = (parts.find(|(it, _)| it.start <= range.start && range.end <= it.end))
-            .ok_or_else(|| external(Fault::internal("a scan reads what it did not fetch")))?;
-        Ok(bytes.slice(index(range.start - part.start)..index(range.end - part.start)))
+        Self(file)
     }
 }
 
@@ -84,28 +62,16 @@ impl AsyncFileReader for SplitReader {
         &mut self,
         ranges: Vec<Range<u64>>,
     ) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
-        async move {
-            match self.file.prefetched() {
-                [] => self.read(ranges).await,
-                _ => ranges.iter().map(|range| self.slice(range)).collect(),
-            }
-        }
-        .boxed()
+        let file = self.0.clone();
+        spawned(async move { file.read(&ranges).await }).boxed()
     }
 
     fn get_metadata<'a>(
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
-        async {
-            let file = self.file.clone();
-            let metadata = spawned(async move { file.metadata().await }).await?;
-            if self.fetched.len() < self.file.prefetched().len() {
-                self.fetched = self.read(self.file.prefetched().to_vec()).await?;
-            }
-            Ok(metadata)
-        }
-        .boxed()
+        let file = self.0.clone();
+        spawned(async move { file.metadata().await }).boxed()
     }
 }
 

@@ -38,13 +38,12 @@ impl Tables for TokenTables {
     fn table(&self, number: u32, schema: SchemaRef) -> Result<Arc<dyn TableProvider>> {
         let splits = self.tables.get(number as usize).cloned();
         let splits = splits.ok_or_else(|| internal_datafusion_err!("no table {number}"))?;
-        Ok(Arc::new(TokenTable { number, schema, store: self.store.clone(), first: 0, splits }))
+        Ok(Arc::new(TokenTable { schema, store: self.store.clone(), first: 0, splits }))
     }
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct TokenTable {
-    number: u32,
     schema: SchemaRef,
     store: Store,
     /// The position in their table of the first of the splits.
@@ -78,7 +77,7 @@ pub(crate) struct TokenCount {
 
 impl TokenTable {
     pub fn of_one_split(store: Store, schema: SchemaRef, position: u32, split: TokenSplit) -> Self {
-        Self { number: 0, schema, store, first: position, splits: vec![Arc::new(split)] }
+        Self { schema, store, first: position, splits: vec![Arc::new(split)] }
     }
 
     /// `None` if the column is not one of tokens, or has no rows.
@@ -143,8 +142,7 @@ impl TokenTable {
             statistics: Statistics::new_unknown(&stored)
                 .with_num_rows(Precision::Exact(split.rows as usize)),
             partition_values: first_row(position),
-            rows: None,
         });
-        scan(state, self.number, schema, splits.collect(), projection)
+        scan(state, schema, splits.collect(), projection)
     }
 }

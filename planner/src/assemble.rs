@@ -1,6 +1,6 @@
 //! Turns a placed plan into the job and the host's plan.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::catalog::cte_worktable::CteWorkTable;
@@ -8,6 +8,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Projection, TableScan};
+use serde_bytes::ByteBuf;
 use veilql_cryptoboxes::stream::JobKey;
 use veilql_cryptoboxes::{Keys, random_id};
 use veilql_enclave_ops::job::{Condition, Job, ROW_REFERENCE, SemiJoin, Settings, Source};
@@ -20,7 +21,7 @@ use veilql_protocol::layout::Format;
 use crate::split_keys::{Opened, SplitKeys, token_split, uses_statistics};
 use crate::subtree::{HostInput, TokenTable};
 use crate::table::{numbered, ordinal, projection};
-use crate::{Assembled, Due, StoredTable, inline};
+use crate::{Assembled, Due, StoredTable, inline, shared};
 
 pub(crate) async fn assemble(
     plan: LogicalPlan,
@@ -39,10 +40,14 @@ pub(crate) async fn assemble(
         tables_read: BTreeSet::new(),
         columns_read: BTreeSet::new(),
     };
-    let plan = plan.transform_up_with_subqueries(|node| parts.number(node)).data()?;
-    let repeated = repeated_scans(&plan)?;
-    parts.due.splits.iter_mut().for_each(|((scan, _), due)| *due &= !repeated.contains(scan));
-    let plan = encode(&plan)?;
+    let (mut plan, mut shared) = (plan, Vec::new());
+    if settings.shares_subplans {
+        (plan, shared) = shared::take_out(plan)?;
+        // Their scans have the first numbers.
+        parts.sources.extend((0..ordinal(shared.len())?).map(Source::Shared));
+    }
+    let shared = shared.into_iter().map(|plan| parts.encode(plan)).collect::<Result<_>>()?;
+    let plan = parts.encode(plan)?;
     for (number, original) in parts.inline {
         parts.sources[number] = Source::Inline(inline::evaluate(original, state).await?.into());
     }
@@ -53,7 +58,8 @@ pub(crate) async fn assemble(
     let job = Job {
         id: random_id(),
         key: JobKey::generate(),
-        plan: Vec::from(plan).into(),
+        plan,
+        shared,
         sources: parts.sources,
         tables: tables.collect::<Result<_, Fault>>().map_err(raise)?,
         settings,
@@ -84,6 +90,14 @@ struct Parts {
 }
 
 impl Parts {
+    /// With a source's number for each table.
+    fn encode(&mut self, plan: LogicalPlan) -> Result<ByteBuf> {
+        let plan = plan.transform_up_with_subqueries(|node| self.number(node)).data()?;
+        let repeated = repeated_scans(&plan)?;
+        self.due.splits.iter_mut().for_each(|((scan, _), due)| *due &= !repeated.contains(scan));
+        Ok(Vec::from(encode(&plan)?).into())
+    }
+
     fn number(&mut self, node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         let number = self.sources.len();
         self.due.may_stop |= matches!(
@@ -99,6 +113,9 @@ impl Parts {
             _ => return Ok(Transformed::no(node)),
         };
         if let Some(scan) = scan {
+            if provider_of::<NumberedTable>(scan).is_some() {
+                return Ok(Transformed::no(node));
+            }
             if provider_of::<CteWorkTable>(scan).is_some() {
                 return whole_work_table(scan).map(Transformed::yes);
             }
@@ -205,14 +222,14 @@ impl Parts {
 
 /// The numbers of the scans in subqueries that are written more than once. DataFusion runs just one.
 fn repeated_scans(plan: &LogicalPlan) -> Result<BTreeSet<u32>> {
-    let (mut subqueries, mut repeated) = (Vec::new(), BTreeSet::new());
+    let (mut alike, mut repeated) = (HashMap::<_, Vec<_>>::new(), BTreeSet::new());
     plan.apply_with_subqueries(|node| {
-        subqueries.extend(matches!(node, LogicalPlan::Subquery(_)).then(|| node.clone()));
+        if let LogicalPlan::Subquery(_) = node {
+            alike.entry(node.clone()).or_default().push(node.clone());
+        }
         Ok(TreeNodeRecursion::Continue)
     })?;
-    for subquery in
-        subqueries.iter().filter(|one| subqueries.iter().filter(|it| it == one).count() > 1)
-    {
+    for subquery in alike.values().filter(|copies| copies.len() > 1).flatten() {
         subquery.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node {
                 repeated.extend(provider_of::<NumberedTable>(scan).map(|table| table.number));

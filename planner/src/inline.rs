@@ -21,8 +21,7 @@ pub const MAX_INLINE_BYTES: usize = 256 << 20;
 
 /// A plan that reads source `number` in place of `original`.
 pub(crate) fn stand_in(original: &LogicalPlan, number: usize) -> Result<LogicalPlan> {
-    let name = format!("inline#{number}");
-    let schema = schema(original);
+    let (name, schema) = (format!("source#{number}"), schema(original));
     let values = schema
         .fields()
         .iter()

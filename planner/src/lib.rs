@@ -7,7 +7,8 @@
 //! 2. `search` gives scans the searches of keyword indexes that their filters imply.
 //! 3. `selection` gives scans the conditions that the host may select their rows by, under the trusted
 //!    stage's check. Every operator stays in the trusted plan.
-//! 4. `assemble` numbers the scans, and gathers the keys and hashes that each side needs.
+//! 4. `shared` takes out the subplans that are there several times, to be computed once.
+//! 5. `assemble` numbers the scans, and gathers the keys and hashes that each side needs.
 //!
 //! For a host that is trusted, two passes take the place of `selection`:
 //!
@@ -34,6 +35,7 @@ mod scalar_subqueries;
 mod scans;
 mod search;
 mod selection;
+mod shared;
 mod split_keys;
 mod subtree;
 mod table;

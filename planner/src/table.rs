@@ -30,6 +30,14 @@ enum Entry {
     Unlisted(Arc<Table>),
 }
 
+/// Whether two scans would read the same.
+impl PartialEq for StoredTable {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.table(), other.table())
+            && (&self.search, &self.conditions) == (&other.search, &other.conditions)
+    }
+}
+
 impl StoredTable {
     pub fn find(manifest: &Arc<Manifest>, name: &str) -> Option<Self> {
         let index = manifest.tables.iter().position(|table| table.name == name)?;

@@ -29,6 +29,8 @@ pub const FRAME_BYTES: u64 = 64 << 10;
 pub const TAG_BYTES: u64 = 16;
 /// Parquet's leading magic number, which is not stored.
 pub const PARQUET_MAGIC_BYTES: u64 = 4;
+/// The rows of a *block*, by which a scan skips, decodes and caches. A page has no more.
+pub const BLOCK_ROWS: usize = 8192;
 /// The most rows in a page of a table whose rows are looked up.
 pub const LOOKUP_PAGE_ROWS: u32 = 1024;
 

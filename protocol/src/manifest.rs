@@ -123,7 +123,7 @@ pub struct Table {
     /// What each of those batches held. An older writer drops this, so any may be missing.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub batch_digests: BTreeMap<String, Digest>,
-    /// The ids of the columns whose statistics may decide what is read.
+    /// The ids of the columns that new rows are sorted by, and whose statistics may decide what is read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_by: Vec<u32>,
 }
@@ -277,6 +277,9 @@ pub struct Split {
     pub footer_length: Option<u64>,
     /// Absent when every column is SEALED or KEYWORDS.
     pub tokens: Option<TokenFile>,
+    /// The ids of the columns that its rows ascend by.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sorted_by: Vec<u32>,
 }
 
 impl Split {
@@ -368,6 +371,9 @@ pub struct ColumnStatistics {
     pub nulls: u32,
     /// The least and greatest value, for types that Arrow holds as integers.
     pub bounds: Option<(i128, i128)>,
+    /// An estimate of how many values differ. Absent in format 1.
+    #[serde(default)]
+    pub distinct: Option<u32>,
 }
 
 /// An ordinary Parquet file of tokens and PLAIN columns, hashed in parts so that the host can

@@ -94,7 +94,12 @@ impl Pause {
 }
 
 impl TestHost {
+    /// With no cache, so that each query meets the host.
     pub fn install(&self, options: Options) -> Options {
+        self.install_behind_cache(options).without_cache()
+    }
+
+    pub fn install_behind_cache(&self, options: Options) -> Options {
         let host = self.clone();
         options.wrap_host(move |inner| host.wrap(inner))
     }

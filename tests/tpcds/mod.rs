@@ -48,7 +48,8 @@ fn check_all_99(setups: &str, placement: &str) {
     let arguments =
         ["--setup", setups, "--placement", placement, "--no-strict", "--oracle", python];
     let (_, contenders) = report(&Scratch::new(), &arguments);
-    let due = setups.split(',').map(|setup| if setup == "sealed" { 1 } else { 2 });
+    let due =
+        setups.split(',').map(|setup| if matches!(setup, "sealed" | "clustered") { 1 } else { 2 });
     assert_eq!(contenders.len(), due.sum::<usize>());
     for contender in contenders {
         let (setup, queries) = (contender["setup"].as_str().unwrap(), &contender["queries"]);
@@ -76,7 +77,7 @@ fn check_all_99(setups: &str, placement: &str) {
 
 #[test]
 fn every_answer_is_right_in_the_client() {
-    check_all_99("sealed,ope,sgx", "client");
+    check_all_99("clustered,ope,sgx", "client");
 }
 
 #[test]

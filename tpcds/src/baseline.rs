@@ -22,10 +22,14 @@ pub(crate) struct Baseline {
 
 impl Baseline {
     /// DataFusion's defaults, but for decimal constants, which are exact as VeilQL's are.
-    pub fn new() -> Self {
+    pub fn config() -> SessionConfig {
         let mut config = SessionConfig::new();
         config.options_mut().sql_parser.parse_float_as_decimal = true;
-        Self { context: SessionContext::new_with_config(config), is_corrected: false }
+        config
+    }
+
+    pub fn new() -> Self {
+        Self { context: SessionContext::new_with_config(Self::config()), is_corrected: false }
     }
 
     /// The same tables, and the same caches of their footers, in VeilQL's dialect.
@@ -37,12 +41,12 @@ impl Baseline {
         Self { context: state.build().into(), is_corrected: true }
     }
 
-    /// In `session`, which runs its queries elsewhere, the tables that `load` left in `folder`.
-    pub async fn over(session: SessionContext, tables: &[Table], folder: &Path) -> Result<Self> {
+    /// In `session`, the tables that `load` left in `folder`.
+    pub async fn over(session: SessionContext, tables: &[String], folder: &Path) -> Result<Self> {
         for table in tables {
-            let file = std::path::absolute(folder.join(table.name).with_extension("parquet"))?;
+            let file = std::path::absolute(folder.join(table).with_extension("parquet"))?;
             session
-                .register_parquet(table.name, file.to_string_lossy(), ParquetReadOptions::new())
+                .register_parquet(table, file.to_string_lossy(), ParquetReadOptions::new())
                 .await?;
         }
         Ok(Self { context: session, is_corrected: false })

@@ -58,7 +58,7 @@ fn panel(
         .caption(title, ("sans-serif", 18))
         .margin(12)
         .x_label_area_size(40)
-        .y_label_area_size(115)
+        .y_label_area_size(150)
         .build_cartesian_2d(-reach..reach, bottom..top)?;
     let rows = || ratios.iter().enumerate().map(|(index, engine)| (-(index as f64), engine));
     let name = |y: &f64| {

@@ -53,9 +53,10 @@ impl DuckDb {
         Ok(duckdb)
     }
 
-    pub fn load(&mut self, table: &Table) -> Result<()> {
+    pub fn load(&mut self, table: &Table, sorted_by: Option<&str>) -> Result<()> {
         let (name, file) = (table.name, quoted(&table.file));
-        self.time(&format!("CREATE TABLE {name} AS FROM {file}; CHECKPOINT")).map(drop)
+        let order = sorted_by.map(|column| format!("ORDER BY {column}")).unwrap_or_default();
+        self.time(&format!("CREATE TABLE {name} AS FROM {file} {order}; CHECKPOINT")).map(drop)
     }
 
     pub fn rows(&mut self, query: &str) -> Result<Vec<RecordBatch>> {

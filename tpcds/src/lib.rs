@@ -11,15 +11,20 @@ mod chart;
 mod cluster;
 mod contest;
 mod data;
+mod delay;
 mod duckdb;
+mod entrants;
 mod error;
 mod host_joins;
+mod lookups;
+mod new_process;
 mod queries;
 mod report;
 mod setup;
 mod summary;
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use clap::{Args, ValueEnum};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -38,7 +43,7 @@ pub struct Benchmark {
     #[arg(long, default_value_t = 1.0, value_parser = data::parse_scale)]
     scale: f64,
     /// The schemas to load
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "sealed,det,ope,sgx")]
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "sealed,clustered,det,ope,sgx")]
     setup: Vec<Setup>,
     /// Where the trusted stage runs
     #[arg(long, alias = "enclave", value_enum, value_delimiter = ',', default_value = "client")]
@@ -61,6 +66,21 @@ pub struct Benchmark {
     /// Also time DuckDB on an encrypted file, through a Python that has duckdb and its httpfs
     #[arg(long, value_name = "PYTHON")]
     duckdb: Option<PathBuf>,
+    /// With --duckdb, also time look-ups by key in a table of so many thousand rows
+    #[arg(long, value_name = "THOUSANDS", requires = "duckdb", value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    lookups: Option<u64>,
+    /// Also time the first setup and the baseline with each query in a new process
+    #[arg(long, conflicts_with = "scheduler")]
+    new_process: bool,
+    /// With --new-process, also time the first setup in a new database at s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL", requires = "new_process")]
+    bucket: Option<PathBuf>,
+    /// Hold up each query's requests to the bucket, whose server is at AWS_ENDPOINT_URL
+    #[arg(long, value_name = "MILLISECONDS", requires = "bucket")]
+    bucket_delay: Option<u64>,
+    /// The one query that a new process times, as JSON
+    #[arg(long, hide = true)]
+    trial: Option<String>,
     /// Also check the answers against DuckDB's, through a Python that has duckdb
     #[arg(long, value_name = "PYTHON")]
     oracle: Option<PathBuf>,
@@ -87,14 +107,22 @@ impl Benchmark {
     /// Writes the report's files, and prints its table to `out`. A wrong answer is an error, once
     /// that is done. `runner` is the `veilql` program.
     pub fn run(&self, runner: PathBuf, out: &mut impl std::io::Write) -> Result<()> {
-        std::fs::create_dir_all(&self.output).at(&self.output)?;
-        let queries = queries::load(self.queries.as_deref(), &self.only)?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             // Unoptimised builds plan the longest queries with deep stacks.
             .thread_stack_size(64 << 20)
             .enable_all()
             .build()?;
-        let report = runtime.block_on(contest::run(self, runner, &queries))?;
+        if let Some(trial) = &self.trial {
+            return runtime.block_on(new_process::run(trial, &runner, out));
+        }
+        std::fs::create_dir_all(&self.output).at(&self.output)?;
+        let queries = queries::load(self.queries.as_deref(), &self.only)?;
+        let report = runtime.block_on(async {
+            let parent = self.data.clone().unwrap_or_else(std::env::temp_dir);
+            std::fs::create_dir_all(&parent).at(&parent)?;
+            let scratch = tempfile::tempdir_in(&parent).at(&parent)?;
+            entrants::load_all(self, runner, scratch.path()).await?.run(&queries).await
+        })?;
 
         let table = summary::table(&report);
         let json = serde_json::to_string_pretty(&report).map_err(Error::other)?;
@@ -108,6 +136,12 @@ impl Benchmark {
             faults => Err(Error::other(faults.join("\n"))),
         }
     }
+}
+
+async fn timed<T>(work: impl Future<Output = T>) -> (f64, T) {
+    let start = Instant::now();
+    let result = work.await;
+    (start.elapsed().as_secs_f64(), result)
 }
 
 /// Draws on standard error, if that is a terminal.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use veilql::Receipt;
 
-use crate::setup::Setup;
+use crate::lookups::Lookups;
+use crate::setup::{Setup, Trust};
 use crate::{StageChoice, name_of};
 
 pub(crate) const NOTICE: &str = "Derived from TPC-DS; these are not official TPC results. \
@@ -24,7 +25,10 @@ pub(crate) struct Report {
     pub processor: Option<String>,
     pub optimised: bool,
     pub baseline: Rival,
-    pub duckdb: Option<Rival>,
+    pub baseline_in_new_process: BTreeMap<u32, Times>,
+    /// With the files' order of rows, and perhaps with the clustered setup's.
+    pub duckdb: Vec<Rival>,
+    pub lookups: Option<Lookups>,
     /// The other engine that checked the answers, if one did.
     pub oracle: Option<String>,
     /// How many rows each query returns.
@@ -40,7 +44,7 @@ pub(crate) struct Report {
 /// An engine that is not VeilQL.
 #[derive(Serialize)]
 pub(crate) struct Rival {
-    pub version: String,
+    pub name: String,
     pub load: Load,
     pub queries: BTreeMap<u32, Times>,
 }
@@ -60,7 +64,19 @@ pub(crate) struct Contender {
     pub placement: StageChoice,
     pub strict: bool,
     pub trust_host: bool,
+    pub start: Start,
     pub queries: BTreeMap<u32, Outcome>,
+}
+
+/// What a timed query starts from.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Start {
+    /// A session that has run it before.
+    Warm,
+    NewProcess,
+    /// A new process too.
+    Bucket,
 }
 
 #[derive(Default, Serialize)]
@@ -69,6 +85,7 @@ pub(crate) struct Outcome {
     /// The first error or wrong answer of any run.
     pub fault: Option<String>,
     pub receipt: Option<Receipt>,
+    pub is_verified: bool,
     pub largest_table_joined_on_host: bool,
 }
 
@@ -85,11 +102,21 @@ impl Times {
 }
 
 impl Contender {
+    pub fn new(setup: Setup, placement: StageChoice, trust: Trust, start: Start) -> Self {
+        let (strict, trust_host) = (trust == Trust::Strict, trust == Trust::Host);
+        Self { setup, placement, strict, trust_host, start, queries: BTreeMap::new() }
+    }
+
     pub fn name(&self) -> String {
         format!(
             "{} {}{}",
             name_of(self.setup),
-            if self.strict { "strict".into() } else { name_of(self.placement) },
+            match self.start {
+                Start::Warm if self.strict => "strict".into(),
+                Start::Warm => name_of(self.placement),
+                Start::NewProcess => "new process".into(),
+                Start::Bucket => "bucket".into(),
+            },
             if self.trust_host { " trust-host" } else { "" }
         )
     }
@@ -101,7 +128,7 @@ impl Contender {
     }
 }
 
-/// One engine's median for each query, as a ratio to the baseline's.
+/// One engine's median for each query, as a ratio to the baseline's from the same start.
 pub(crate) struct Ratios {
     pub name: String,
     pub queries: BTreeMap<u32, f64>,
@@ -117,15 +144,21 @@ impl Ratios {
 impl Report {
     /// Each contender's, in order, and then DuckDB's.
     pub fn ratios(&self) -> Vec<Ratios> {
-        let ratio =
-            |(query, times): (u32, &Times)| (query, times.median() / self.baseline_seconds(query));
+        let ratio = |start, (query, times): (u32, &Times)| match start {
+            Start::Warm => (query, times.median() / self.baseline_seconds(query)),
+            _ => (query, times.median() / self.baseline_in_new_process[&query].median()),
+        };
         let ours = self.contenders.iter().map(|contender| Ratios {
             name: contender.name(),
-            queries: contender.times().map(ratio).collect(),
+            queries: contender.times().map(|it| ratio(contender.start, it)).collect(),
         });
         let duckdb = self.duckdb.iter().map(|duckdb| Ratios {
-            name: "DuckDB".into(),
-            queries: duckdb.queries.iter().map(|(&query, times)| ratio((query, times))).collect(),
+            name: duckdb.name.clone(),
+            queries: duckdb
+                .queries
+                .iter()
+                .map(|(&query, times)| ratio(Start::Warm, (query, times)))
+                .collect(),
         });
         ours.chain(duckdb).collect()
     }

@@ -1,9 +1,10 @@
 //! The report as tables of text, in Markdown.
 
-use veilql::{Integrity, Receipt};
+use veilql::Receipt;
 
-use crate::name_of;
-use crate::report::{Contender, Load, Ratios, Report, SAFESPARK_QUERIES, SAFESPARK_RANGE};
+use crate::report::{Contender, Load, Ratios, Report, SAFESPARK_QUERIES, SAFESPARK_RANGE, Start};
+use crate::setup::Setup;
+use crate::{StageChoice, name_of};
 
 /// A query this close to the baseline is not counted as the worst, whatever its ratio.
 const SLACK_SECONDS: f64 = 0.05;
@@ -13,14 +14,14 @@ pub(crate) fn table(report: &Report) -> String {
     let seconds: f64 = report.rows.keys().map(|&query| report.baseline_seconds(query)).sum();
     let mut heading = format!(
         "Scale factor {}; median of {} runs; {} threads of {}{}.\n\
-         Ratios are to {}DataFusion {} on plaintext, which took {seconds:.1} s for the {} queries; {} return rows.\n{}\n",
+         Ratios are to {}{} on plaintext, which took {seconds:.1} s for the {} queries; {} return rows.\n{}\n",
         report.scale,
         report.runs,
         report.threads,
         report.processor.as_deref().unwrap_or("an unknown processor"),
         if report.optimised { "" } else { "; an unoptimised build, whose times mean little" },
         if report.not_on_ballista.is_some() { "Ballista, on the same cluster, with " } else { "" },
-        report.baseline.version,
+        report.baseline.name,
         report.rows.len(),
         report.rows.values().filter(|&&rows| rows > 0).count(),
         report.notice,
@@ -31,7 +32,14 @@ pub(crate) fn table(report: &Report) -> String {
             "Plain Ballista cannot run query {query}, whose baseline is one node: {why}\n"
         );
     }
-    [heading, queries(report, &ratios), loads(report), safespark(&ratios)].join("\n")
+    [
+        heading,
+        queries(report, &ratios),
+        comparisons(report, &ratios),
+        loads(report),
+        safespark(&ratios),
+    ]
+    .join("\n")
 }
 
 fn queries(report: &Report, ratios: &[Ratios]) -> String {
@@ -66,11 +74,46 @@ fn receipts(contender: &Contender) -> [String; 5] {
     };
     [
         format!("{} of {}", contender.times().count(), contender.queries.len()),
-        sum(|receipt| (receipt.integrity == Integrity::Verified).into()).to_string(),
+        outcomes().filter(|outcome| outcome.is_verified).count().to_string(),
         outcomes().filter(|outcome| outcome.largest_table_joined_on_host).count().to_string(),
         format!("{:.1} M", sum(|receipt| receipt.rows_to_trusted_stage) as f64 / 1e6),
         megabytes(sum(|receipt| receipt.bytes_to_client)),
     ]
+}
+
+/// One engine against another, where that is not the baseline.
+fn comparisons(report: &Report, ratios: &[Ratios]) -> String {
+    let ours =
+        || report.contenders.iter().zip(ratios).filter(|(it, _)| !it.strict && !it.trust_host);
+    let (mut rows, duckdb) = (Vec::new(), &ratios[report.contenders.len()..]);
+    for (one, own) in ours() {
+        let like = |start| {
+            let is_it = |it: &Contender| {
+                (it.setup, it.placement, it.start) == (one.setup, StageChoice::Client, start)
+            };
+            Vec::from_iter(ours().filter(|(it, _)| is_it(it)).map(|(_, ratios)| ratios))
+        };
+        let others = match (one.start, one.placement, one.setup) {
+            (Start::Bucket, ..) => like(Start::NewProcess),
+            (_, StageChoice::Emulated, _) => like(Start::Warm),
+            (Start::Warm, _, Setup::Sealed | Setup::Clustered) => duckdb.iter().collect(),
+            _ => Vec::new(),
+        };
+        rows.extend(others.into_iter().map(|other| {
+            let ratio = own.geometric_mean() / other.geometric_mean();
+            vec![own.name.clone(), other.name.clone(), format!("{ratio:.2}")]
+        }));
+    }
+    rows.extend(report.lookups.iter().map(|lookups| {
+        let [ours, theirs] = [&lookups.veilql, &lookups.duckdb].map(|it| it.median() * 1e3);
+        vec![
+            format!("a look-up in {} rows, {ours:.2} ms", lookups.rows),
+            format!("DuckDB with an index, {theirs:.2} ms"),
+            format!("{:.2}", ours / theirs),
+        ]
+    }));
+    let header = ["", "Against", "Ratio"].map(String::from).into();
+    if rows.is_empty() { String::new() } else { markdown(header, rows.into_iter()) }
 }
 
 fn loads(report: &Report) -> String {
@@ -88,8 +131,7 @@ fn loads(report: &Report) -> String {
         ]
     };
     let ours = report.loads.iter().map(|(setup, load)| (name_of(*setup), load));
-    let duckdb =
-        report.duckdb.iter().map(|duckdb| (format!("DuckDB {}", duckdb.version), &duckdb.load));
+    let duckdb = report.duckdb.iter().map(|duckdb| (duckdb.name.clone(), &duckdb.load));
     let all = std::iter::once(("baseline".into(), baseline)).chain(ours).chain(duckdb);
     markdown(
         ["", "Load time", "Stored bytes", "Peak memory"].map(String::from).into(),

@@ -3,6 +3,7 @@
 mod check;
 mod each_node;
 mod exchanges;
+mod failures;
 mod forget;
 mod limits;
 mod pushdown;
@@ -30,6 +31,7 @@ use datafusion::prelude::SessionConfig;
 use crate::Plan;
 
 pub use each_node::EachNode;
+pub use failures::can_fail;
 pub use forget::ForgetExec;
 
 /// The settings that a statement's meaning depends on.
@@ -44,18 +46,22 @@ pub fn config() -> SessionConfig {
     config
 }
 
+pub type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
+/// With DataFusion's choice of each join's sides and mode. `adapt_joins` then sees each node.
+pub fn rules(adapt_joins: fn(Plan) -> Result<Transformed<Plan>>) -> Vec<PhysicalRule> {
+    rules_with(vec![Arc::new(JoinSelection::new()), Arc::new(EachNode("adapt_joins", adapt_joins))])
+}
+
 /// DataFusion's rules that move a limit into an aggregate, a window or an exchange are left out:
 /// each has lost rows, and they speed up few queries.
 ///
-/// `adapt_joins` is for the side that runs the plan. It sees each node once joins have their modes,
-/// and before the plan has its exchanges.
-pub fn rules(
-    adapt_joins: fn(Plan) -> Result<Transformed<Plan>>,
-) -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
-    vec![
-        Arc::new(WholePlan("totals_from_statistics", totals::from_statistics)),
-        Arc::new(JoinSelection::new()),
-        Arc::new(EachNode("adapt_joins", adapt_joins)),
+/// `joins` are of the side that runs the plan. They must give each join its mode, and run before the
+/// plan has its exchanges.
+pub fn rules_with(joins: Vec<PhysicalRule>) -> Vec<PhysicalRule> {
+    let totals: PhysicalRule =
+        Arc::new(WholePlan("totals_from_statistics", totals::from_statistics));
+    let rest: Vec<PhysicalRule> = vec![
         Arc::new(pushdown::Guarded(FilterPushdown::new())),
         // Before the exchanges, whose choice also goes by order.
         Arc::new(EachNode("forget_orders", sorts::forget_below)),
@@ -70,7 +76,8 @@ pub fn rules(
         // The filters that joins and top-k make as they run. They hold on to the final operators.
         Arc::new(pushdown::Guarded(FilterPushdown::new_post_optimization())),
         Arc::new(EachNode("check", check::inputs)),
-    ]
+    ];
+    [vec![totals], joins, rest].concat()
 }
 
 /// DataFusion's own rule would also take parts of a join's condition out of the CASE that guards them.
@@ -96,7 +103,7 @@ fn partitions(plan: &Plan) -> usize {
 
 /// A named rewrite of the whole plan.
 #[derive(Debug)]
-struct WholePlan(&'static str, fn(Plan, &ConfigOptions) -> Result<Plan>);
+pub struct WholePlan(pub &'static str, pub fn(Plan, &ConfigOptions) -> Result<Plan>);
 
 impl PhysicalOptimizerRule for WholePlan {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {

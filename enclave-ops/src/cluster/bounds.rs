@@ -7,15 +7,13 @@
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::union::UnionExec;
 use veilql_dialect::Plan;
-use veilql_exec::scan::{label_of, splits_of};
-use veilql_protocol::lock;
 
 use super::cut::{Fragment, Output, partitions};
 use super::packing::packed_width;
 use super::receive_exec::ReceiveExec;
 use crate::host_input::HostInputExec;
 use crate::job::Padding;
-use crate::sources::Sources;
+use crate::scan::SealedScanExec;
 
 /// Where rows have been routed by their keys, a task may have this much of an even share.
 const SKEW: f64 = 1.5;
@@ -30,11 +28,10 @@ const SPARE_BYTES_PER_COLUMN: f64 = 2048.0;
 /// In bytes, for each stage but the last. No stream can be longer than the `memory` that holds it.
 pub(super) fn bounds(
     fragments: &[Fragment],
-    sources: &Sources,
     Padding { groups, doublings }: &Padding,
     memory: u64,
 ) -> Vec<u64> {
-    let mut guesses = Guesses { sources, groups: *groups as f64, rows_received: Vec::new() };
+    let mut guesses = Guesses { groups: *groups as f64, rows_received: Vec::new() };
     let mut bounds = Vec::new();
     for (number, Fragment { plan, stage, output, .. }) in
         (0..).zip(&fragments[..fragments.len() - 1])
@@ -88,8 +85,7 @@ fn any_input(node: &Plan, test: &impl Fn(usize) -> bool) -> bool {
         || node.children().into_iter().any(|child| any_input(child, test))
 }
 
-struct Guesses<'a> {
-    sources: &'a Sources,
+struct Guesses {
     groups: f64,
     /// By each receiver of each stage so far.
     rows_received: Vec<f64>,
@@ -108,7 +104,7 @@ impl Rows {
     }
 }
 
-impl Guesses<'_> {
+impl Guesses {
     /// A filter passes every row, and a join matches each once.
     fn rows(&self, node: &Plan) -> Rows {
         let parts = f64::from(partitions(node));
@@ -149,11 +145,10 @@ impl Guesses<'_> {
         if let Some(rows) = node.downcast_ref::<HostInputExec>().and_then(|input| input.estimate) {
             return Rows::in_each(rows as f64 / f64::from(partitions(node)), node);
         }
-        let ledger = label_of(&**node).and_then(|it| lock(&self.sources.ledgers).get(&it).cloned());
-        let Some(ledger) = ledger else { return Rows::in_each(FEW_ROWS as f64, node) };
-        let of_partition =
-            |splits: Vec<_>| splits.into_iter().map(|it| ledger.rows(it)).sum::<u64>() as f64;
-        let each = Vec::from_iter(splits_of(&**node).into_iter().map(of_partition));
+        let Some(scan) = node.downcast_ref::<SealedScanExec>() else {
+            return Rows::in_each(FEW_ROWS as f64, node);
+        };
+        let each = scan.rows_by_partition();
         Rows { total: each.iter().sum(), largest: each.into_iter().fold(0.0, f64::max) }
     }
 }

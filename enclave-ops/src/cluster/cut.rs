@@ -19,15 +19,15 @@ use datafusion::physical_plan::{
 };
 use veilql_dialect::Plan;
 use veilql_exec::broadcast::SharedLeft;
-use veilql_exec::scan::{label_of, splits_of};
 use veilql_protocol::cluster::{Delivery, Origin, Stage};
 
 use super::receive_exec::ReceiveExec;
 use crate::host_input::HostInputExec;
+use crate::scan::SealedScanExec;
 
 /// Each partition of these comes from that partition of their inputs alone. Any operator that is
 /// not known here runs in one task, with all that is below it.
-const PARTITIONWISE: [&str; 20] = [
+const PARTITIONWISE: [&str; 21] = [
     "AggregateExec",
     "BoundedWindowAggExec",
     "CoalesceBatchesExec",
@@ -44,6 +44,7 @@ const PARTITIONWISE: [&str; 20] = [
     "PartialSortExec",
     "PlaceholderRowExec",
     "ProjectionExec",
+    "SealedScanExec",
     "SortMergeJoinExec",
     "UnionExec",
     "UnnestExec",
@@ -241,8 +242,8 @@ impl Cutter {
 
 impl Leaves {
     fn note(&mut self, node: &Plan, delivery: Delivery) {
-        if let Some(label) = label_of(&**node) {
-            self.scans.push(Scan { label, splits: splits_of(&**node), delivery });
+        if let Some(scan) = node.downcast_ref::<SealedScanExec>() {
+            self.scans.push(Scan { label: scan.label(), splits: scan.positions(), delivery });
         } else if let Some(host) = node.downcast_ref::<HostInputExec>() {
             self.inputs.push((Origin::Host(host.input.input), delivery));
         }

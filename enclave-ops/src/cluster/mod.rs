@@ -78,8 +78,13 @@ impl Layout {
     pub async fn of(job: Job, template: &SessionState) -> Result<Self> {
         let padding = job.assignment.as_ref().and_then(|it| it.padding.clone());
         let memory = job.settings.memory_bytes;
-        let planned =
-            Planned::new(job, &Arc::new(HostLink::new(Arc::new(NoHost))), template).await?;
+        let planned = Planned::new(
+            job,
+            &Arc::new(HostLink::new(Arc::new(NoHost))),
+            template,
+            &Arc::default(),
+        )
+        .await?;
         Ok(Self::cut(&planned, padding.as_ref(), memory)?.0)
     }
 
@@ -89,7 +94,7 @@ impl Layout {
         memory: u64,
     ) -> Result<(Self, Vec<cut::Fragment>)> {
         let fragments = cut::cut(&planned.plan, padding.is_some())?;
-        let bounds = padding.map(|it| bounds::bounds(&fragments, &planned.sources, it, memory));
+        let bounds = padding.map(|it| bounds::bounds(&fragments, it, memory));
         Ok((Self::new(&fragments, bounds.unwrap_or_default(), planned.plan.schema()), fragments))
     }
 

@@ -11,11 +11,9 @@ use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_plan::{execute_stream, replace_children_if_necessary};
 use futures::TryStreamExt;
-use parquet::arrow::arrow_reader::RowSelection;
 use veilql_cryptoboxes::stream::{JobKey, Purpose};
 use veilql_dialect::Plan;
 use veilql_exec::raise;
-use veilql_exec::scan::{label_of, narrowed};
 use veilql_protocol::cluster::{Origin, Ticket};
 use veilql_protocol::encoding::{from_cbor, to_cbor};
 use veilql_protocol::layout::index;
@@ -26,11 +24,12 @@ use super::cut::Fragment;
 use super::outflow::{Outflow, Pace};
 use super::receive_exec::{Feed, ReceiveExec};
 use super::{Heard, Inflow, Layout, Report, TaskAccount};
+use crate::cache::Cache;
 use crate::host_input::HostInputExec;
 use crate::host_link::HostLink;
 use crate::job::{Assignment, Job, Settings};
+use crate::scan::{ScanLedger, SealedScanExec, SplitRead};
 use crate::scan_monitor::ScanMonitors;
-use crate::sealed_scan::ScanLedger;
 use crate::session::Planned;
 use crate::task::{caught, too_large};
 
@@ -46,11 +45,12 @@ pub(crate) async fn serve(
     assignment: Assignment,
     port: Arc<dyn HostPort>,
     template: &SessionState,
+    cache: &Arc<Cache>,
 ) -> Result<(), Fault> {
     let (key, settings, host) =
         (job.key.clone(), job.settings, Arc::new(HostLink::new(port.clone())));
     let worker = caught(async {
-        let planned = Planned::new(job, &host, template).await?;
+        let planned = Planned::new(job, &host, template, cache).await?;
         let (layout, fragments) =
             Layout::cut(&planned, assignment.padding.as_ref(), settings.memory_bytes)?;
         Ok(Arc::new(Worker {
@@ -119,7 +119,7 @@ struct Attempt {
     host: Arc<HostLink>,
     feeds: Vec<Arc<Feed>>,
     /// By scan, the splits and rows to read.
-    kept: HashMap<u32, HashMap<usize, Option<RowSelection>>>,
+    kept: HashMap<u32, Vec<SplitRead>>,
 }
 
 impl Worker {
@@ -204,13 +204,8 @@ impl Worker {
             }
         }
         for scan in &fragment.scans {
-            let own = scan.splits_of(task);
-            let rows = self.ledger(scan.label)?.candidates(&own).await?;
-            let kept = own
-                .into_iter()
-                .zip(rows)
-                .filter(|(_, rows)| rows.iter().all(RowSelection::selects_any));
-            attempt.kept.insert(scan.label, kept.collect());
+            let reads = self.ledger(scan.label)?.reads(&scan.splits_of(task)).await?;
+            attempt.kept.insert(scan.label, reads);
         }
         Ok(attempt)
     }
@@ -240,8 +235,10 @@ impl Attempt {
         if let Some(input) = node.downcast_ref::<HostInputExec>() {
             return Ok(Arc::new(input.through(&self.host)));
         }
-        if let Some(kept) = label_of(&**node).and_then(|label| self.kept.get(&label)) {
-            return narrowed(&**node, kept);
+        if let Some(scan) = node.downcast_ref::<SealedScanExec>()
+            && let Some(kept) = self.kept.get(&scan.label())
+        {
+            return Ok(Arc::new(scan.narrowed(kept)));
         }
         let children = node.children().into_iter().map(|child| self.copy(child));
         replace_children_if_necessary(node.clone(), children.collect::<Result<_>>()?)?.reset_state()

@@ -1,7 +1,7 @@
 //! Decides, split by split, whether a selection is cheaper than a scan, and who makes it.
 //!
-//! The host sees what is decided. So only padded sizes, and the counts of columns that are not SEALED, go
-//! into it. Costs are rough times in nanoseconds, from the `selection` benchmark.
+//! The host sees what is decided. So only sizes that it knows, and the counts of columns that are not
+//! SEALED, go into it. Costs are estimates, in nanoseconds.
 
 use veilql_protocol::counts::Counts;
 use veilql_protocol::layout::{LOOKUP_PAGE_ROWS, padded, span};

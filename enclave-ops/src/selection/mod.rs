@@ -26,7 +26,6 @@ use tokio::sync::OnceCell;
 use veilql_protocol::Fault;
 use veilql_protocol::counts::{Counts, Keying, RowKeys};
 use veilql_protocol::hash_tree::HashTree;
-use veilql_protocol::layout::Extent;
 use veilql_protocol::selection::HostOperator;
 use veilql_protocol::values::Values;
 
@@ -181,7 +180,7 @@ struct StoredCounts<'a> {
     file: &'a SealedFile,
     column: &'a KeyedColumn,
     counts: Counts,
-    extent: &'a Extent,
+    id: u32,
     tree: HashTree,
 }
 
@@ -189,13 +188,7 @@ impl<'a> StoredCounts<'a> {
     fn of(file: &'a SealedFile, tested: Tested) -> Option<Self> {
         let column = file.split.columns.get(&tested.column)?;
         let counts = column.counts.filter(|counts| counts.keying == tested.keying)?;
-        Some(Self {
-            file,
-            column,
-            counts,
-            extent: column.layout.counts.as_ref()?,
-            tree: file.split.tree?,
-        })
+        Some(Self { file, column, counts, id: tested.column, tree: file.split.tree? })
     }
 
     fn valid_rows(self) -> u32 {
@@ -203,9 +196,7 @@ impl<'a> StoredCounts<'a> {
     }
 
     async fn read(self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>, Fault> {
-        self.file
-            .open(ranges.into_iter().map(|it| (&self.column.key, self.extent, it)).collect())
-            .await
+        self.file.counts(self.id, ranges).await
     }
 }
 

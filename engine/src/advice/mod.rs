@@ -3,6 +3,7 @@
 //! use is taken away, until nothing more can be. KEYWORDS and ORE then take over where they can.
 //! Last, the queries are timed on the real rows, and whatever does not pay is taken away too.
 
+mod clustering;
 mod payoff;
 mod proposal;
 mod scratch;
@@ -21,6 +22,7 @@ use veilql_planner::{Act, Allowed, HostShare, Placed, Use, origins_of_calls};
 use veilql_protocol::canonical::{narrowest, widened};
 use veilql_protocol::manifest::{Encoding, Manifest};
 
+pub use clustering::Clustering;
 pub use proposal::{Advice, AdvisedColumn};
 
 use crate::access::Role;
@@ -58,6 +60,8 @@ struct Adviser {
     settings: SessionSettings,
     planner: SqlPlanner,
     master: MasterKey,
+    /// The `table.column` of each that is being tried in `CLUSTER BY`.
+    clustered: BTreeSet<String>,
 }
 
 /// A schema, and what the host does under it in each statement that is a query.
@@ -78,9 +82,12 @@ pub fn advise(request: AdviceRequest) -> Pending<Advice> {
         let notices = inputs.iter().flat_map(|(_, input)| input.notices()).collect();
         let tables = inputs.iter().map(|(name, input)| (name.clone(), input.fields())).collect();
         let (planner, master) = (SqlPlanner::new(1), MasterKey::generate(random_id()));
-        let settings =
+        let mut settings =
             SessionSettings::within(None).trusting_host(request.trusts_host).under(&policy);
-        let adviser = Adviser { tables, queries, policy, settings, planner, master };
+        // Protections are there to spare reads.
+        settings.cache = false;
+        let clustered = BTreeSet::new();
+        let mut adviser = Adviser { tables, queries, policy, settings, planner, master, clustered };
 
         let mut choices = adviser.everything().await?;
         let manifest = adviser.reduce(&mut choices).await?.manifest;
@@ -117,10 +124,10 @@ pub fn advise(request: AdviceRequest) -> Pending<Advice> {
         }
         let (trial, costs) =
             adviser.keep_what_pays(&mut choices, &sealed, request.is_timed).await?;
-        Ok(Advice {
-            notices,
-            ..written(&trial, &choices, Findings { recoveries, withheld, costs })
-        })
+        let clusterings =
+            if request.is_timed { adviser.clusterings(&sealed).await? } else { Vec::new() };
+        let findings = Findings { recoveries, withheld, costs, clusterings };
+        Ok(Advice { notices, ..written(&trial, &choices, findings) })
     })
 }
 
@@ -199,11 +206,12 @@ impl Adviser {
                 ..ColumnDefinition::sealed(field.clone())
             };
             let columns = fields.iter().map(column).collect();
+            let clustered = fields.iter().filter(|it| self.clustered.contains(&label(name, it)));
             TableDefinition {
                 name: name.clone(),
                 columns,
                 compressed: true,
-                cluster_by: Vec::new(),
+                cluster_by: clustered.map(|field| field.name().clone()).collect(),
             }
         })
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use veilql_planner::Use;
 
 use super::payoff::{Costs, Payoff, StoredBytes};
-use super::{Choices, Trial, label};
+use super::{Choices, Clustering, Trial, label};
 use crate::leakage::{Recovery, percent};
 use crate::sql::create_table;
 use crate::storage::policy::Scheme;
@@ -20,6 +20,8 @@ pub struct Advice {
     /// For each statement, what the host runs; `None` if it is no query.
     pub host_operators: Vec<Option<BTreeSet<&'static str>>>,
     pub stored_bytes: StoredBytes,
+    /// Suggested, and not in the statements.
+    pub clusterings: Vec<Clustering>,
     #[serde(skip)]
     pub notices: Vec<String>,
 }
@@ -50,10 +52,11 @@ pub(super) struct Findings {
     pub recoveries: BTreeMap<String, [Recovery; 2]>,
     pub withheld: BTreeMap<String, (&'static str, Recovery)>,
     pub costs: Costs,
+    pub clusterings: Vec<Clustering>,
 }
 
 pub(super) fn written(trial: &Trial, choices: &Choices, findings: Findings) -> Advice {
-    let Findings { recoveries, mut withheld, costs } = findings;
+    let Findings { recoveries, mut withheld, costs, clusterings } = findings;
     let on_host = |it: &&Use| it.is_hosted();
     let under_choice = |label: &String| {
         let attacked = [Scheme::Ope, Scheme::Det].map(Some);
@@ -115,8 +118,16 @@ pub(super) fn written(trial: &Trial, choices: &Choices, findings: Findings) -> A
             columns.iter().find(is_it).map(AdvisedColumn::comment).unwrap_or_default()
         });
         sql += &format!("\n{create}\n");
+        sql.extend(clusterings.iter().filter(|it| it.table == table.name).map(Clustering::comment));
     }
-    Advice { sql, columns, host_operators, stored_bytes: costs.stored, notices: Vec::new() }
+    Advice {
+        sql,
+        columns,
+        host_operators,
+        stored_bytes: costs.stored,
+        clusterings,
+        notices: Vec::new(),
+    }
 }
 
 impl AdvisedColumn {

@@ -65,6 +65,10 @@ impl Scratch {
         Ok(recoveries)
     }
 
+    pub fn row_count(&self, table: &str) -> u64 {
+        self.snapshot.manifest.table(table).map_or(0, Table::rows)
+    }
+
     pub async fn stored_bytes(&self) -> Result<u64> {
         let objects = self.session.engine.catalog.host.list(Directory::Data).await.or_error()?;
         Ok(objects.iter().map(|object| object.bytes).sum())

@@ -12,7 +12,7 @@ pub use veilql_dialect::syntax::quoted;
 pub use veilql_files::read::{Progress, STANDARD_INPUT};
 pub use veilql_files::write::{Csv, FileFormat};
 
-pub use crate::advice::{Advice, AdviceRequest, AdvisedColumn, advise};
+pub use crate::advice::{Advice, AdviceRequest, AdvisedColumn, Clustering, advise};
 pub use crate::leakage::Recovery;
 pub use crate::sql::{Word, culprit, words};
 

@@ -10,6 +10,6 @@ mod watch;
 pub use attacks::Recovery;
 pub(crate) use attacks::percent;
 pub(crate) use inspect::inspect;
-pub(crate) use report::{COLUMNS, Circumstances, report};
+pub(crate) use report::{CLUSTERING_SHOWS, COLUMNS, Circumstances, report};
 pub(crate) use tallies::Tallies;
 pub(crate) use watch::Watch;

@@ -60,6 +60,8 @@ pub(crate) fn report(
     rows
 }
 
+pub(crate) const CLUSTERING_SHOWS: &str = "that the rows are in its order, so how any tokens go with it; and from the pages that queries skip, roughly where their values fall in that order";
+
 /// Tokens show what they do whether or not the query reads them.
 fn at_rest(query: &Circumstances, table: &Table, job: &Assembled) -> Vec<Row> {
     let (mut rows, mut sealed) = (Vec::new(), Vec::new());
@@ -71,8 +73,7 @@ fn at_rest(query: &Circumstances, table: &Table, job: &Assembled) -> Vec<Row> {
         }
         let is_clustered = table.cluster_by.contains(&column.id);
         if is_clustered {
-            let shown = "CLUSTER BY: roughly how its values are spread over the splits and pages, from those that queries skip";
-            rows.push(row(&label, "stored", shown));
+            rows.push(row(&label, "stored", format!("CLUSTER BY: {CLUSTERING_SHOWS}")));
         }
         let shown = match &column.protection {
             Protection::Sealed => {

@@ -10,13 +10,10 @@ use veilql_protocol::manifest::Rule;
 use crate::access::Role;
 use crate::backend::Shuffle;
 use crate::engine::Engine;
-use crate::options::StatementLimits;
+use crate::options::{ENCLAVE_MEMORY_BYTES, StatementLimits};
 use crate::storage::policy::{self, Policy};
 use crate::{Error, Placement, Result};
 
-/// Half of the enclave's heap, which `edp-runner/build-enclave` sets. The rest is for batches in
-/// flight.
-const ENCLAVE_MEMORY_BYTES: u64 = 2 << 30;
 const LEAST_MEMORY_BYTES: u64 = 1 << 20;
 const USUAL_SHUFFLE_GROUPS: u64 = 1 << 16;
 
@@ -26,6 +23,7 @@ pub(crate) struct SessionSettings {
     integrity: Trust,
     host_filters: HostFilters,
     pub pruning: bool,
+    pub cache: bool,
     pub allow_weakening: bool,
     private_shuffle: bool,
     shuffle_groups: u64,
@@ -67,11 +65,12 @@ fn choice_of<T>(words: [(&str, T); 3], word: &str) -> Option<T> {
 impl SessionSettings {
     /// The defaults.
     pub fn within(limits: Option<StatementLimits>) -> Self {
-        let memory_bytes = ENCLAVE_MEMORY_BYTES.min(most_memory(limits));
+        let memory_bytes = StatementLimits::usual_memory(limits);
         Self {
             integrity: Trust::Checked,
             host_filters: HostFilters::WhereTheyPay,
             pruning: true,
+            cache: true,
             allow_weakening: false,
             private_shuffle: true,
             shuffle_groups: USUAL_SHUFFLE_GROUPS,
@@ -101,11 +100,12 @@ impl SessionSettings {
         Self { integrity: self.integrity.min(Trust::Checked), ..self }
     }
 
-    pub fn listed(&self) -> [[String; 2]; 8] {
+    pub fn listed(&self) -> [[String; 2]; 9] {
         [
             ("integrity", word_for(INTEGRITY, self.integrity)),
             ("host_filters", word_for(HOST_FILTERS, self.host_filters)),
             ("pruning", self.pruning.to_string()),
+            ("cache", self.cache.to_string()),
             ("allow_weakening", self.allow_weakening.to_string()),
             ("memory_limit", format!("{}M", self.memory_bytes >> 20)),
             ("shuffle", if self.private_shuffle { "private" } else { "ordinary" }.to_owned()),
@@ -143,7 +143,7 @@ impl SessionSettings {
     ) -> Result<()> {
         let unknown = || {
             Error::invalid(
-                "the settings are veilql.integrity, veilql.host_filters, veilql.pruning, veilql.allow_weakening, veilql.memory_limit, veilql.shuffle, veilql.shuffle_groups and veilql.statement_timeout",
+                "the settings are veilql.integrity, veilql.host_filters, veilql.pruning, veilql.cache, veilql.allow_weakening, veilql.memory_limit, veilql.shuffle, veilql.shuffle_groups and veilql.statement_timeout",
             )
         };
         let Set::SingleAssignment { scope: None, hivevar: false, variable, values } = set else {
@@ -198,6 +198,7 @@ impl SessionSettings {
                 self.host_filters = choice.ok_or_else(|| expected("true or false, or 'always'"))?;
             }
             ("veilql.pruning", _) => self.pruning = flag()?,
+            ("veilql.cache", _) => self.cache = flag()?,
             ("veilql.allow_weakening", "true") => {
                 self.allow_weakening = role.may_protect().map(|()| true)?;
             }

@@ -7,10 +7,9 @@ use arrow::datatypes::{FieldRef, Schema};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
-use veilql_protocol::layout::{LOOKUP_PAGE_ROWS, span};
+use veilql_protocol::layout::{BLOCK_ROWS, LOOKUP_PAGE_ROWS, span};
 use veilql_protocol::manifest::{Column, Protection, Table};
 
-use super::column_tokens::Distinct;
 use super::parquet_file::{ParquetFile, stored_field};
 use super::statistics::{has_nan, is_roughly_ordered};
 use crate::{Error, Result};
@@ -21,7 +20,9 @@ const LOOKUP_DICTIONARY_BYTES: usize = 32 << 10;
 const LOOKUP_DICTIONARY_VALUES: usize = 2048;
 /// Parquet looks at a page's size after so many rows.
 const LOOKUP_BATCH_ROWS: usize = 256;
-/// Small pages are slow to decompress, so their size counts for one part in this many more.
+/// In a table that is only scanned, a dictionary is tried if its values repeat this often.
+const ROWS_PER_DICTIONARY_VALUE: usize = 8;
+/// zstd is slower than any encoding, so a size with it counts for one part in this many more.
 const COMPRESSION_PENALTY: usize = 3;
 const SAMPLE_ROWS: usize = 4096;
 
@@ -50,12 +51,13 @@ impl Paging {
             .set_dictionary_enabled(self.compressed)
     }
 
-    /// For look-ups, it takes the encoding that does best on the first rows.
+    /// It takes the encoding that does best on the first rows.
     pub fn write(
         self,
         column: &Column,
         is_clustered: bool,
         values: &[ArrayRef],
+        distinct: Option<u32>,
     ) -> Result<ParquetFile> {
         let field = stored_field(column, column.data_type().clone());
         let write = |values: &[ArrayRef], properties| {
@@ -76,25 +78,30 @@ impl Paging {
             () if self.is_looked_up => EnabledStatistics::Chunk,
             () => EnabledStatistics::Page,
         });
-        if !self.is_looked_up {
-            return write(values, properties);
+        let rows: usize = values.iter().map(|it| it.len()).sum();
+        let mut dictionary_values = rows / ROWS_PER_DICTIONARY_VALUE;
+        properties = properties.set_data_page_row_count_limit(BLOCK_ROWS);
+        if self.is_looked_up {
+            dictionary_values = LOOKUP_DICTIONARY_VALUES;
+            properties = properties
+                .set_data_page_row_count_limit(LOOKUP_PAGE_ROWS as usize)
+                .set_data_page_size_limit(LOOKUP_PAGE_BYTES)
+                .set_dictionary_page_size_limit(LOOKUP_DICTIONARY_BYTES)
+                .set_write_batch_size(LOOKUP_BATCH_ROWS);
         }
-        properties = properties
-            .set_data_page_row_count_limit(LOOKUP_PAGE_ROWS as usize)
-            .set_data_page_size_limit(LOOKUP_PAGE_BYTES)
-            .set_dictionary_page_size_limit(LOOKUP_DICTIONARY_BYTES)
-            .set_write_batch_size(LOOKUP_BATCH_ROWS);
         // A small split is read whole, and is not worth the trials.
-        if !self.compressed || values.iter().map(|it| it.len()).sum::<usize>() < SAMPLE_ROWS {
+        if !self.compressed || rows < SAMPLE_ROWS {
             return write(values, properties);
         }
         let mut encodings = vec![properties.clone().set_dictionary_enabled(false)];
+        let has_few_values = distinct.is_some_and(|count| count as usize <= dictionary_values);
         if is_held_as_integers(Arc::new(field.clone()))? {
             encodings.push(encodings[0].clone().set_encoding(Encoding::DELTA_BINARY_PACKED));
+        } else if has_few_values && !self.is_looked_up {
+            // The first rows would bear the cost of most of the dictionary.
+            encodings.clear();
         }
-        if has_few_values(column, values)? {
-            encodings.push(properties);
-        }
+        encodings.extend(has_few_values.then_some(properties));
         let (sample, mut tried) =
             ([values[0].slice(0, values[0].len().min(SAMPLE_ROWS))], Vec::new());
         for compressed in encodings {
@@ -107,20 +114,6 @@ impl Paging {
         tried.sort_by_key(|(bytes, _)| *bytes);
         write(values, tried.swap_remove(0).1)
     }
-}
-
-fn has_few_values(column: &Column, batches: &[ArrayRef]) -> Result<bool> {
-    if column.data_type().is_nested() {
-        return Ok(false);
-    }
-    let mut distinct = Distinct::new(column)?;
-    for values in batches {
-        distinct.number(values)?;
-        if distinct.len() > LOOKUP_DICTIONARY_VALUES {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 fn is_held_as_integers(field: FieldRef) -> Result<bool> {

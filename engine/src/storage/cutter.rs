@@ -10,6 +10,7 @@ use veilql_files::columns::violations;
 use veilql_protocol::manifest::{Column, Protection, Table};
 
 use super::Rows;
+use super::sorter::sorted;
 use crate::{Error, Result};
 
 /// A split ends at whichever of these it reaches first. A write holds one for each thread and one
@@ -33,7 +34,8 @@ pub(crate) struct Cutter {
 }
 
 impl Cutter {
-    pub fn new(parts: Vec<Rows>, table: &Table, split_rows: usize) -> Self {
+    pub fn new(parts: Vec<Rows>, table: &Table, split_rows: usize, sort_bytes: usize) -> Self {
+        let parts = parts.into_iter().map(|rows| sorted(rows, table, sort_bytes)).collect();
         let (columns, schema) = (table.columns.clone(), Arc::new(table.schema()));
         Self { parts, part: 0, columns, schema, split_rows, rest: None }
     }
@@ -94,7 +96,7 @@ fn weight((column, values): (&Column, &ArrayRef)) -> usize {
 }
 
 /// The size of the values themselves: string views can share buffers with other batches.
-fn used_bytes(values: &ArrayRef) -> usize {
+pub(super) fn used_bytes(values: &ArrayRef) -> usize {
     match values.as_string_view_opt() {
         Some(views) => views.len() * 16 + views.total_buffer_bytes_used(),
         None => values

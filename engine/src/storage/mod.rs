@@ -1,7 +1,7 @@
 //! What is in the store, and how it changes. Objects never do, so a write stores new splits and then
 //! commits a manifest that names them.
 //!
-//! `catalog` finds and adds manifests. `cutter` and `split_writer` make splits, under a `claim`;
+//! `catalog` finds and adds manifests. `sorter`, `cutter` and `split_writer` make splits, under a `claim`;
 //! `split_reader` and `edits` read and change them. `rebase` merges with other writers.
 
 mod catalog;
@@ -15,6 +15,7 @@ pub(crate) mod policy;
 mod rebase;
 mod sealed_manifest;
 mod snapshot;
+mod sorter;
 mod split_reader;
 mod split_writer;
 mod statistics;

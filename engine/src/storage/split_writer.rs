@@ -77,13 +77,15 @@ impl SplitWriter {
         let (mut files, mut columns, mut numbered) = (Vec::new(), Vec::new(), Vec::new());
         for (position, ColumnWriter { column, .. }) in self.columns.iter().enumerate() {
             let values = values_at(position, batches);
-            let file = self.paging.write(column, self.cluster_by.contains(&column.id), &values)?;
+            let (statistics, is_clustered) =
+                (statistics(&values), self.cluster_by.contains(&column.id));
+            let file = self.paging.write(column, is_clustered, &values, statistics.distinct)?;
             columns.push(SealedColumn {
                 column: column.id,
                 key: column.key,
                 length: span(&file.columns[0]) as u64,
                 footer_length: Some(span(&file.footer) as u64),
-                statistics: statistics(values.iter()),
+                statistics,
                 counts: None,
                 index: None,
             });
@@ -119,8 +121,8 @@ impl SplitWriter {
         let tree = Some(HashTree::append_to(&mut sealed, leaf_bytes));
 
         let (tokens, token_bytes) = self.tokens(id, batches, numbered)?.unzip();
-        let split =
-            Split { id, rows, columns, tree, footer_key: None, footer_length: None, tokens };
+        let (footer_key, footer_length, sorted_by) = (None, None, self.cluster_by.clone());
+        let split = Split { id, rows, columns, tree, footer_key, footer_length, tokens, sorted_by };
         Ok(EncodedSplit { split, sealed: sealed.into(), tokens: token_bytes })
     }
 

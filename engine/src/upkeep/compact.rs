@@ -1,4 +1,4 @@
-//! Merges small splits, which appends and edits leave behind.
+//! Merges small splits, which appends and edits leave behind, and sorts those that `CLUSTER BY` has not.
 
 use std::sync::Arc;
 
@@ -47,22 +47,29 @@ async fn compact_table(engine: &Engine, name: &str) -> Result<(usize, usize)> {
 
 async fn merge(transaction: &mut Transaction<'_>, name: &str) -> Result<(usize, usize)> {
     let before = transaction.table(name)?.clone();
-    transaction.rewrite(name, groups(&before, transaction.engine.split_rows)).await?;
+    let is_unsorted = |&it: &usize| {
+        !before.cluster_by.is_empty() && before.splits[it].sorted_by != before.cluster_by
+    };
+    let (unsorted, others): (Vec<_>, Vec<_>) = (0..before.splits.len()).partition(is_unsorted);
+    let (mut groups, sorts) =
+        (groups(&before, others, transaction.engine.split_rows), !unsorted.is_empty());
+    groups.extend(sorts.then_some(unsorted));
+    transaction.rewrite(name, groups).await?;
     let (count, after) = (before.splits.len(), transaction.table_mut(name)?);
     // Rows that compress well can be too large to share a split.
-    if after.splits.len() >= count {
+    if after.splits.len() >= count && !sorts {
         *after = before;
     }
     Ok((count, after.splits.len()))
 }
 
 /// Small splits in their order, so that rows that were loaded together stay together.
-fn groups(table: &Table, split_rows: usize) -> Vec<Vec<usize>> {
+fn groups(table: &Table, splits: Vec<usize>, split_rows: usize) -> Vec<Vec<usize>> {
     let size = |split: &Split| {
         (split.rows as usize, split.columns.iter().map(|column| column.length).sum::<u64>())
     };
     let (mut groups, mut room) = (Vec::<Vec<usize>>::new(), (0, 0));
-    for (position, (rows, bytes)) in table.splits.iter().map(size).enumerate() {
+    for (position, (rows, bytes)) in splits.into_iter().map(|it| (it, size(&table.splits[it]))) {
         if rows > split_rows / 2 || bytes > MERGED_BYTES / 2 {
             continue;
         }

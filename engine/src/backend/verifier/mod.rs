@@ -38,7 +38,7 @@ impl Verifier {
     pub fn new(job: &Job, due: Due) -> Self {
         let senders = job.sources.iter().filter_map(|source| match source {
             Source::Host { input, .. } => Some(*input),
-            Source::Sealed { .. } | Source::Inline(_) => None,
+            Source::Sealed { .. } | Source::Shared(_) | Source::Inline(_) => None,
         });
         Self { job: job.id, key: job.key.clone(), due, senders: senders.collect() }
     }

@@ -18,6 +18,7 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use datafusion::datasource::MemTable;
 use veilql_dialect::syntax::{list_pivot_values, pivot_values_query};
+use veilql_protocol::layout::index;
 use veilql_protocol::lock;
 use veilql_protocol::manifest::Manifest;
 
@@ -62,6 +63,7 @@ impl<'a> Context<'a> {
         let mut transaction = Transaction::begin(self.engine, base).await?;
         transaction.author = self.caller.author();
         transaction.has_consent = lock(self.settings).allow_weakening;
+        transaction.memory_bytes = index(lock(self.settings).memory_bytes);
         Ok(transaction)
     }
 }

@@ -11,14 +11,14 @@ use datafusion::logical_expr::LogicalPlan;
 use tokio::time::timeout_at;
 use veilql_cryptoboxes::MasterKey;
 use veilql_dialect::interrupt::TIMED_OUT;
-use veilql_enclave_ops::job::Settings;
+use veilql_enclave_ops::job::{Caching, Settings};
 use veilql_exec::error_text::in_sql_terms;
 use veilql_planner::{Allowed, Assembled, HostShare, Placed};
 use veilql_protocol::lock;
 use veilql_protocol::manifest::Manifest;
 
 use super::Context;
-use crate::access::{Access, Action};
+use crate::access::{Access, Action, Caller};
 use crate::backend::{Request, Verified};
 use crate::engine::Engine;
 use crate::error::OrError;
@@ -160,15 +160,18 @@ impl<'a> Query<'a> {
         if !first.as_ref().is_err_and(|error| error.kind() == ErrorKind::Memory) {
             return first;
         }
-        self.attempt(self.place(plan, HostShare::Nothing)?, Settings { frugal: true, ..settings })
-            .await
-            .map_err(|error| match error.kind() {
-                ErrorKind::Memory => error.within(format!(
-                    "the query does not fit in veilql.memory_limit, {} MiB",
-                    settings.memory_bytes >> 20
-                )),
-                _ => error,
-            })
+        self.attempt(
+            self.place(plan, HostShare::Nothing)?,
+            Settings { frugal: true, shares_subplans: false, ..settings },
+        )
+        .await
+        .map_err(|error| match error.kind() {
+            ErrorKind::Memory => error.within(format!(
+                "the query does not fit in veilql.memory_limit, {} MiB",
+                settings.memory_bytes >> 20
+            )),
+            _ => error,
+        })
     }
 
     async fn attempt(&self, placed: Placed, settings: Settings) -> Result<(Verified, Receipt)> {
@@ -237,6 +240,12 @@ impl<'a> Query<'a> {
             small_split_rows: self.engine().small_split_rows(),
             always_selects: self.settings.host_share() == HostShare::Checked { always: true },
             distance: self.engine().distance,
+            caching: match self.context.caller {
+                _ if !self.settings.cache || self.engine().never_caches => Caching::Off,
+                Caller::Owner => Caching::All,
+                Caller::Client(..) => Caching::Scans,
+            },
+            shares_subplans: !self.engine().backend.shuffles(),
             frugal: false,
             profile: false,
         }
