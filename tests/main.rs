@@ -4,7 +4,9 @@
 mod analysts;
 mod attestation;
 mod bucket;
+mod cache;
 mod cluster;
+mod clustering;
 mod command_line;
 mod commits;
 mod differential;

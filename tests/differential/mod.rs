@@ -6,6 +6,7 @@
 mod coverage;
 mod engines;
 mod generator;
+mod large;
 mod oracles;
 mod run;
 mod spelling;

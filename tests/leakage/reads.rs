@@ -1,29 +1,9 @@
 //! What the host learns of SEALED values from the bytes that are read and written.
 
-use std::ops::Range;
-
 use veilql::{Database, ErrorKind, Placement};
-use veilql_protocol::Id;
 use veilql_protocol::stage::Request;
 
-use crate::support::{ALWAYS_SELECT, Message, PLACEMENTS, Scratch, TestHost, rows};
-
-/// Runs a script, and returns every byte range that was read, in order of place.
-async fn reads(database: &Database, host: &TestHost, script: &str) -> Vec<(Id, u64, u64)> {
-    let (note, noted) = std::sync::mpsc::channel();
-    host.cheat(move |message| {
-        if let Message::Reply(Request::Read { split, ranges }, _) = message {
-            ranges
-                .iter()
-                .for_each(|&Range { start, end }| note.send((*split, start, end)).unwrap());
-        }
-    });
-    rows(database, script).await;
-    host.behave();
-    let mut reads = Vec::from_iter(noted.try_iter());
-    reads.sort_unstable();
-    reads
-}
+use crate::support::{ALWAYS_SELECT, Message, PLACEMENTS, Scratch, TestHost, reads, rows};
 
 async fn twenty_small_splits(database: &Database, clause: &str) {
     rows(database, &format!("CREATE TABLE p (id INT, dx TEXT) {clause}")).await;
@@ -116,7 +96,7 @@ async fn damage_to_a_split_that_no_row_of_matches_fails_the_query_all_the_same()
     let database = Database::open(scratch.store(), &options).await.unwrap();
     let query = "SELECT text FROM t WHERE v < 0";
     let plan = rows(&database, &format!("EXPLAIN ANALYZE {query}")).await.concat();
-    assert!(plan.contains("row_groups_pruned_statistics=3 total → 0 matched"), "{plan}");
+    assert!(plan.contains("blocks_decoded=0, blocks_skipped=15"), "{plan}");
 
     host.cheat(|message| {
         if let Message::Reply(Request::Read { .. }, bytes) = message

@@ -108,6 +108,19 @@ fn every_answer_is_right_on_a_cluster() {
 }
 
 #[test]
+fn a_query_in_a_new_process_is_checked_and_has_its_own_baseline() {
+    let scratch = Scratch::new();
+    scratch.write("q1.sql", "SELECT count(*) AS n, random() AS r FROM reason");
+    let fixed = ["--scale", "0.01", "--setup", "sealed", "--runs", "1", "--no-strict"];
+    let ran = scratch.run(&[&["tpcds", "--queries", ".", "--new-process"], &fixed[..]].concat());
+    assert!(ran.status == 1 && ran.err.contains("query 1, sealed new process: row 1"), "{ran:?}");
+    let report = std::fs::read(scratch.path("tpcds-report/report.json")).unwrap();
+    let report: Value = serde_json::from_slice(&report).unwrap();
+    assert_eq!(count(&report["baseline_in_new_process"], |times| times[0].is_f64()), 1);
+    assert_eq!(report["contenders"][1]["queries"]["1"]["is_verified"], true);
+}
+
+#[test]
 fn a_wrong_answer_fails_the_run_and_bad_options_are_named() {
     let scratch = Scratch::new();
     let run = |arguments: &[&str]| scratch.run(&[&["tpcds", "--queries", "."], arguments].concat());
