@@ -64,7 +64,7 @@ enum Command {
     Verify(Target),
     /// List the commits
     History(upkeep::History),
-    /// Merge small splits
+    /// Merge small splits, and sort those that CLUSTER BY has not
     Compact(upkeep::Compact),
     /// Store what an earlier release wrote again, in the newest format
     Upgrade(Target),
