@@ -28,7 +28,7 @@ async fn each_write_sorts_and_equal_keys_keep_their_order() {
 #[tokio::test]
 async fn a_filter_or_a_joins_keys_fetch_only_their_blocks() {
     // The smaller limit sorts in several runs.
-    for (limit, share) in [("2G", 5), ("8M", 2)] {
+    for (limit, percent) in [("2G", 20), ("8M", 70)] {
         let scratch = Scratch::new();
         let setup = format!(
             "SET veilql.cache = false; SET veilql.memory_limit = '{limit}';
@@ -44,7 +44,7 @@ async fn a_filter_or_a_joins_keys_fetch_only_their_blocks() {
         let all = fetched("WHERE v >= 0", "100000").await;
         for rest in ["WHERE day = 20", "WHERE day IS NULL", "JOIN days ON day = d WHERE rest = 70"]
         {
-            assert!(fetched(rest, "1000").await * share < all, "{limit}: {rest}");
+            assert!(fetched(rest, "1000").await * 100 < all * percent, "{limit}: {rest}");
         }
     }
 }

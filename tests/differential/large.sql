@@ -1,22 +1,22 @@
 -- Each query follows what its physical plan must have, or after a `!` must not.
 
--- Join order: the two tables that the query names first have no key in common with a filter.
+-- Join order: the filter is on the table that the query names last.
 -- key_filters=[item
 SELECT count(*), sum(a.qty) FROM sales a JOIN sales b ON a.item = b.item JOIN items i ON b.item = i.id WHERE i.id < 3 AND b.id < 4000;
 -- key_filters=[day
 SELECT count(*), sum(price), min(note) FROM sales, days WHERE day = d AND month = 7;
--- key_filters=[day
+-- key_filters=[item, day]
 SELECT count(*), sum(price) FROM sales, days, items WHERE day = d AND item = items.id AND d % 100 = 1 AND brand = 'b3';
 -- Two keys of one table that must both equal a third.
 -- HashJoinExec
 SELECT count(*) FROM sales s, items i, days WHERE s.qty = i.id AND s.item = i.id AND d = i.id;
 -- A condition that can fail, and the join that spares it.
 -- HashJoinExec
-SELECT count(*) FROM sales s JOIN (SELECT id FROM items WHERE id > 0) i ON s.item = i.id JOIN days ON s.day = d AND d / s.item >= 0;
+SELECT count(*) FROM sales s JOIN (SELECT id FROM items WHERE id > 0) i ON s.item = i.id JOIN days ON s.day = d AND month / s.item >= 0;
 
 -- Key filters, by kind of join and of key.
 -- CollectKeysExec
-SELECT count(*), sum(qty) FROM sales WHERE wide IN (SELECT id * 1000000007 FROM items WHERE brand = 'b1');
+SELECT count(*), sum(qty) FROM sales WHERE wide IN (SELECT id::BIGINT * 1000000007 FROM items WHERE brand = 'b1');
 -- CollectKeysExec
 SELECT count(*), count(s.id) FROM (SELECT d FROM days WHERE month = 2) x LEFT JOIN sales s ON s.day = x.d AND s.qty = 3;
 -- !CollectKeysExec

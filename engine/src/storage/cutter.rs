@@ -7,6 +7,7 @@ use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use veilql_cryptoboxes::Ore;
 use veilql_files::columns::violations;
+use veilql_protocol::layout::BLOCK_ROWS;
 use veilql_protocol::manifest::{Column, Protection, Table};
 
 use super::Rows;
@@ -61,7 +62,8 @@ impl Cutter {
                 self.columns.iter().zip(batch.columns()).map(weight).sum::<usize>() / all.max(1);
             let room =
                 (self.split_rows - rows).min((SPLIT_BYTES - bytes).div_ceil(row_bytes.max(1)));
-            let taken = all.min(room);
+            // Parquet can end a page only where a batch does, or a fixed way into one.
+            let taken = all.min(room).min(BLOCK_ROWS - rows % BLOCK_ROWS);
             self.rest = (taken < all).then(|| batch.slice(taken, all - taken));
             rows += taken;
             bytes += row_bytes * taken;
