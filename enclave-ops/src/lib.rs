@@ -9,6 +9,7 @@
 mod bounds;
 mod cache;
 pub mod cluster;
+mod estimate;
 mod footer;
 mod host_input;
 mod host_link;

@@ -68,6 +68,14 @@ impl SealedFile {
         self.cached.get(&column).map(Arc::as_ref)
     }
 
+    /// Whether a scan of these columns would fetch nothing.
+    pub fn has_cached(&self, columns: &[u32]) -> bool {
+        let mut stored = columns.iter().filter_map(|id| Some((id, self.split.columns.get(id)?)));
+        stored.all(|(id, KeyedColumn { layout, .. })| {
+            self.cached[id].opened(&layout.pages, &layout.pages.plain).is_some()
+        })
+    }
+
     /// Once [`Self::pages`] has been called.
     pub fn footer(&self, column: u32) -> Result<&Footer, Fault> {
         let footer = self.cached(column).and_then(|cached| cached.footer.get());

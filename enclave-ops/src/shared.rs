@@ -22,7 +22,7 @@ use veilql_dialect::{Plan, operator, shown_as, table};
 use veilql_exec::raise;
 use veilql_protocol::Fault;
 
-use crate::optimizer::Estimate;
+use crate::estimate::Estimate;
 
 type Computed = Result<Arc<(Vec<RecordBatch>, MemoryReservation)>, Arc<DataFusionError>>;
 

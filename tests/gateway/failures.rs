@@ -30,7 +30,7 @@ async fn until(call: impl Future, mut happened: impl FnMut() -> bool) {
 async fn tampering_is_an_error_status_with_no_rows_before_it() {
     let scratch = database(&format!("{}; INSERT INTO t VALUES (1, 1)", table_of(20_000)));
     let gateway = Server::gateway(&scratch, "db", &[]);
-    let mut client = Client::without_id(&gateway).await;
+    let mut client = Client::of(&gateway, GATEWAY_TOKEN).await;
     let receipt = client.start("SELECT * FROM t").await.unwrap().app_metadata;
     assert!(receipt.starts_with(br#"{"integrity":"verified""#), "{receipt:?}");
 
@@ -39,6 +39,7 @@ async fn tampering_is_an_error_status_with_no_rows_before_it() {
     let mut bytes = std::fs::read(smaller).unwrap();
     bytes[42] ^= 1;
     std::fs::write(smaller, bytes).unwrap();
+    client.rows("SET veilql.cache = false").await;
     client.refused("SELECT * FROM t", DataLoss, "integrity check failed").await;
 }
 

@@ -36,6 +36,7 @@ async fn the_host_is_asked_where_that_pays() {
     scratch.create_with(30_000, setup).await;
     let server = Server::start(&scratch, &[]);
     let database = Database::open(&server.url, &scratch.options(Placement::Client)).await.unwrap();
+    rows(&database, "SET veilql.cache = false").await;
     for (query, on_host, times_fewer_bytes) in [
         ("* FROM t WHERE id = 31000", "filter", 15),
         ("* FROM t WHERE id = -1", "", 30),
@@ -55,6 +56,11 @@ async fn the_host_is_asked_where_that_pays() {
     assert!(
         ours.host_operators.is_empty() && ours.bytes_to_client < scanned.bytes_to_client * 21 / 20
     );
+
+    rows(&database, "SET veilql.cache = true; SET veilql.integrity = 'default'; SELECT * FROM t")
+        .await;
+    let cached = database.sql("SELECT * FROM t WHERE id = 31000").await.unwrap().receipt;
+    assert_eq!((operators(&cached).as_str(), cached.splits_pruned), ("", 1));
 }
 
 #[tokio::test]

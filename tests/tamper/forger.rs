@@ -22,7 +22,9 @@ async fn forged(
     to: &[u8],
 ) -> Vec<String> {
     let scratch = Scratch::new();
-    let database = scratch.create_with(1000, &format!("{SETUP}; {ALWAYS_SELECT}")).await;
+    let database = scratch
+        .create_with(1000, &format!("{SETUP}; {ALWAYS_SELECT}; SET veilql.cache = false"))
+        .await;
     assert_eq!(rows(&database, QUERY).await, ["7777"]);
     let reader = Reader::of(&scratch);
     let mut manifest = reader.manifest();

@@ -112,7 +112,11 @@ impl World {
             }
             Site::Loopback(placement) => {
                 let url = listen(&scratch, &host, stopped).await;
-                Database::open(url, &scratch.options(placement).danger_trust_emulated()).await
+                Database::open(
+                    url,
+                    &scratch.options(placement).danger_trust_emulated().without_cache(),
+                )
+                .await
             }
         };
         let victim = victim.unwrap();

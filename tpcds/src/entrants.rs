@@ -60,7 +60,7 @@ pub(crate) async fn load_all(
         baseline: rival(name, load("baseline", &tables, &plaintext, one).await?),
         baseline_in_new_process: BTreeMap::new(),
         duckdb: Vec::new(),
-        lookups: None,
+        lookups: Vec::new(),
         oracle: referee.as_ref().map(|it| format!("DuckDB {}", it.version)),
         rows: BTreeMap::new(),
         unanswered: BTreeMap::new(),
@@ -84,7 +84,7 @@ pub(crate) async fn load_all(
             scratch: scratch.into(),
         };
         let database = Store::at(place, &runner).create().await?;
-        report.lookups = Some(lookups::measure(thousands, &database, duckdb).await?);
+        report.lookups = lookups::measure(thousands, &database, duckdb).await?;
     }
     if let Some(referee) = &mut referee {
         tables.iter().try_for_each(|table| referee.load(table, None))?;

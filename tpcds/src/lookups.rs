@@ -15,16 +15,18 @@ const STEP: u64 = 15_485_863;
 #[derive(Serialize)]
 pub(crate) struct Lookups {
     pub rows: u64,
+    /// Whether each engine had scanned all of the table before.
+    pub after_scan: bool,
     pub veilql: Times,
     pub duckdb: Times,
 }
 
-/// Each key is looked up twice, and the second time counts.
+/// With only what look-ups leave in the caches, and then after a scan.
 pub(crate) async fn measure(
     thousands: u64,
     database: &Database,
     duckdb: &mut DuckDb,
-) -> Result<Lookups> {
+) -> Result<Vec<Lookups>> {
     let rows = thousands * 1000;
     let values = format!(
         "SELECT n * {STEP} % {rows} AS k, n, md5(n::TEXT) AS note
@@ -36,7 +38,17 @@ pub(crate) async fn measure(
         "CREATE TABLE lookups AS {values}; CREATE INDEX by_k ON lookups (k); CHECKPOINT"
     ))?;
 
-    let mut lookups = Lookups { rows, veilql: Times::default(), duckdb: Times::default() };
+    let before = look_up(rows, database, duckdb).await?;
+    let scan = "SELECT max(k), max(n), max(note) FROM lookups";
+    database.sql(scan).await?;
+    duckdb.time(scan)?;
+    Ok(vec![before, Lookups { after_scan: true, ..look_up(rows, database, duckdb).await? }])
+}
+
+/// Each key is looked up twice, and the second time counts.
+async fn look_up(rows: u64, database: &Database, duckdb: &mut DuckDb) -> Result<Lookups> {
+    let mut lookups =
+        Lookups { rows, after_scan: false, veilql: Times::default(), duckdb: Times::default() };
     for turn in 0..2 * KEYS {
         let query = format!("SELECT * FROM lookups WHERE k = {}", turn % KEYS * rows / KEYS);
         let (seconds, output) = timed(database.sql(&query)).await;

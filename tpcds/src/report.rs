@@ -28,7 +28,7 @@ pub(crate) struct Report {
     pub baseline_in_new_process: BTreeMap<u32, Times>,
     /// With the files' order of rows, and perhaps with the clustered setup's.
     pub duckdb: Vec<Rival>,
-    pub lookups: Option<Lookups>,
+    pub lookups: Vec<Lookups>,
     /// The other engine that checked the answers, if one did.
     pub oracle: Option<String>,
     /// How many rows each query returns.

@@ -105,9 +105,10 @@ fn comparisons(report: &Report, ratios: &[Ratios]) -> String {
         }));
     }
     rows.extend(report.lookups.iter().map(|lookups| {
+        let when = if lookups.after_scan { " after a scan" } else { "" };
         let [ours, theirs] = [&lookups.veilql, &lookups.duckdb].map(|it| it.median() * 1e3);
         vec![
-            format!("a look-up in {} rows, {ours:.2} ms", lookups.rows),
+            format!("a look-up in {} rows{when}, {ours:.2} ms", lookups.rows),
             format!("DuckDB with an index, {theirs:.2} ms"),
             format!("{:.2}", ours / theirs),
         ]

@@ -20,9 +20,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 use veilql_dialect::{ForgetExec, Plan, can_fail};
 
-use super::estimate::{Estimates, read_by};
+use super::estimates::Estimates;
 use super::grouping_sets::expanded;
-use super::{Expr, column, position_of, substituted};
+use super::{Expr, column, position_of, read_by, substituted};
 
 /// It must leave no more than one row in this many.
 const LEAST_GAIN: f64 = 4.0;

@@ -21,8 +21,8 @@ use datafusion::physical_plan::joins::{
 use datafusion::physical_plan::projection::ProjectionExec;
 use veilql_dialect::{Plan, can_fail};
 
-use super::estimate::{Estimates, read_by};
-use super::{Expr, column, position_of, substituted};
+use super::estimates::Estimates;
+use super::{Expr, column, position_of, read_by, substituted};
 
 /// A smaller side is built by one thread, however many there are.
 const SHARED_BUILD_ROWS: f64 = 131_072.0;

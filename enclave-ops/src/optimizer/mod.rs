@@ -8,10 +8,10 @@
 //! 3. The dialect's own rules add exchanges and sorts.
 //! 4. `key_filters` gives scans the keys of the joins above them.
 //!
-//! `estimate` guesses the rows of each operator for the first two.
+//! `estimates` guesses the rows of each operator for the first two.
 
 mod early_aggregation;
-mod estimate;
+mod estimates;
 mod grouping_sets;
 mod join_order;
 mod key_filters;
@@ -24,10 +24,11 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
 use veilql_dialect::{PhysicalRule, Plan, WholePlan, physical_rules_with};
 
-use estimate::Estimates;
-pub(crate) use estimate::{Estimate, StoredColumn};
+use crate::estimate::Estimate;
+use estimates::Estimates;
 pub(crate) use key_filters::add as add_key_filters;
 
 type Expr = Arc<dyn PhysicalExpr>;
@@ -58,4 +59,13 @@ fn substituted(value: &Expr, replacement: impl Fn(usize) -> Expr) -> Result<Expr
         None => Ok(Transformed::no(part)),
     };
     value.clone().transform_up(replace).data()
+}
+
+/// The positions of the columns that the values read, ascending.
+fn read_by<'a>(values: impl IntoIterator<Item = &'a Expr>) -> Vec<usize> {
+    let mut read =
+        Vec::from_iter(values.into_iter().flat_map(collect_columns).map(|it| it.index()));
+    read.sort_unstable();
+    read.dedup();
+    read
 }

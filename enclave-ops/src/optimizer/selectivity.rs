@@ -6,8 +6,8 @@ use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, InListExpr, IsNotNullExpr, IsNullExpr, Literal, NotExpr,
 };
 
-use super::estimate::{Estimate, read_by};
-use super::{Expr, position_of};
+use super::{Expr, position_of, read_by};
+use crate::estimate::Estimate;
 
 /// What passes a test of which nothing is known.
 pub(super) const UNKNOWN_SHARE: f64 = 0.3;

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::common::{Result, Statistics};
@@ -14,9 +13,7 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, Sched
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
-use datafusion::physical_plan::metrics::{
-    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
-};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
@@ -26,24 +23,10 @@ use veilql_protocol::lock;
 use super::ledger::SplitRead;
 use super::pruning::{Filters, Pruning};
 use super::queue::Queue;
+use super::run::{Run, Scan};
 use super::stream::batches;
+use crate::estimate::Estimate;
 use crate::key_filter::KeyFilter;
-use crate::optimizer::Estimate;
-
-/// What does not change as the plan is optimised.
-#[derive(Debug)]
-pub(super) struct Scan {
-    /// Its source's number in the job.
-    pub label: u32,
-    pub schema: SchemaRef,
-    /// The id of each field's column.
-    pub columns: Vec<u32>,
-    pub statistics: Arc<Statistics>,
-    pub estimate: Estimate,
-    pub batch_rows: usize,
-    /// How much may be fetched before it is wanted.
-    pub ahead_bytes: usize,
-}
 
 /// Reads a table's sealed splits.
 ///
@@ -69,18 +52,6 @@ struct Runs {
     starts: HashMap<usize, usize>,
     /// By start, and group.
     queues: HashMap<(usize, usize), Arc<Queue>>,
-}
-
-/// What the partitions of one run share.
-#[derive(Debug)]
-pub(super) struct Run {
-    pub scan: Arc<Scan>,
-    pub pruning: Pruning,
-    /// Set once the plan has all its rows. What is left is then fetched and checked, and no more.
-    pub is_unwanted: Arc<AtomicBool>,
-    pub blocks_skipped: Count,
-    pub blocks_decoded: Count,
-    pub blocks_cached: Count,
 }
 
 impl SealedScanExec {
@@ -170,7 +141,7 @@ impl SealedScanExec {
         let new = || {
             let run = Run {
                 scan: self.scan.clone(),
-                pruning: Pruning::new(self.scan.clone(), self.filters.clone()),
+                pruning: Pruning::new(self.scan.schema.clone(), self.filters.clone()),
                 is_unwanted: self.is_unwanted.clone(),
                 blocks_skipped: count("blocks_skipped"),
                 blocks_decoded: count("blocks_decoded"),

@@ -11,6 +11,7 @@ mod exec;
 mod ledger;
 mod pruning;
 mod queue;
+mod run;
 mod split_rows;
 mod stream;
 mod table;

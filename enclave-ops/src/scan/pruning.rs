@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, Result, ScalarValue};
@@ -17,7 +18,6 @@ use datafusion::physical_expr_common::physical_expr::{
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use veilql_protocol::lock;
 
-use super::exec::Scan;
 use crate::bounds::Bounds;
 use crate::key_filter::KeyFilter;
 
@@ -34,7 +34,7 @@ pub(super) struct Filters {
 
 #[derive(Debug)]
 pub(super) struct Pruning {
-    scan: Arc<Scan>,
+    schema: SchemaRef,
     test: Option<Test>,
     pub keys: Vec<(usize, Arc<KeyFilter>)>,
     /// The fields whose bounds can rule rows out.
@@ -51,12 +51,12 @@ struct Prepared {
 }
 
 impl Pruning {
-    pub fn new(scan: Arc<Scan>, Filters { tests, keys }: Filters) -> Self {
+    pub fn new(schema: SchemaRef, Filters { tests, keys }: Filters) -> Self {
         let tested = tests.iter().flat_map(collect_columns).map(|column| column.index());
         let mut fields = Vec::from_iter(tested.chain(keys.iter().map(|(field, _)| *field)));
         fields.sort_unstable();
         fields.dedup();
-        Self { scan, test: conjunction_opt(tests), keys, fields, prepared: Mutex::default() }
+        Self { schema, test: conjunction_opt(tests), keys, fields, prepared: Mutex::default() }
     }
 
     /// Whether each of so many runs may have a row that passes. Nothing about a field that is not
@@ -64,7 +64,7 @@ impl Pruning {
     /// `false`, and the host would see where SEALED values made the reads stop.
     pub fn wanted(&self, bounds: &[(usize, &Bounds)], runs: usize) -> Vec<bool> {
         let predicate = self.predicate(bounds.iter().map(|(field, _)| *field).collect());
-        let statistics = RunStatistics { scan: &self.scan, bounds, runs };
+        let statistics = RunStatistics { schema: &self.schema, bounds, runs };
         let pruned = predicate.and_then(|it| it.prune(&statistics).ok());
         let mut wanted = pruned.unwrap_or_else(|| vec![true; runs]);
         for (field, filter) in &self.keys {
@@ -83,7 +83,7 @@ impl Pruning {
             return known.predicate.clone();
         }
         let test = snapshot_physical_expr(test.clone()).and_then(|test| weakened(test, &fields));
-        let builder = PruningPredicateBuilder::new().with_file_schema(self.scan.schema.clone());
+        let builder = PruningPredicateBuilder::new().with_file_schema(self.schema.clone());
         let predicate = test.ok().and_then(|test| builder.build(test));
         prepared.push(Prepared { generation, fields, predicate: predicate.clone() });
         predicate
@@ -101,14 +101,14 @@ fn weakened(test: Test, fields: &[usize]) -> Result<Test> {
 }
 
 struct RunStatistics<'a> {
-    scan: &'a Scan,
+    schema: &'a SchemaRef,
     bounds: &'a [(usize, &'a Bounds)],
     runs: usize,
 }
 
 impl RunStatistics<'_> {
     fn of(&self, column: &Column) -> Option<&Bounds> {
-        let is_it = |field: usize| *self.scan.schema.field(field).name() == column.name;
+        let is_it = |field: usize| *self.schema.field(field).name() == column.name;
         self.bounds.iter().find(|(field, _)| is_it(*field)).map(|(_, bounds)| *bounds)
     }
 }

@@ -8,8 +8,8 @@ use datafusion::common::runtime::SpawnedTask;
 use veilql_exec::raise;
 use veilql_protocol::{Fault, lock};
 
-use super::exec::Run;
 use super::ledger::SplitRead;
+use super::run::Run;
 use super::split_rows::{Fetched, SplitRows};
 use crate::sealed_file::SPLITS_AT_ONCE;
 

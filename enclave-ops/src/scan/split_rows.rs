@@ -13,8 +13,8 @@ use veilql_protocol::Fault;
 use veilql_protocol::host::RowReference;
 use veilql_protocol::layout::{BLOCK_ROWS, LOOKUP_PAGE_ROWS, span};
 
-use super::exec::{Run, Scan};
 use super::ledger::SplitRead;
+use super::run::{Run, Scan};
 use crate::bounds::Bounds;
 use crate::job::ROW_REFERENCE;
 use crate::sealed_file::{Opened, Part, SealedFile};

@@ -11,11 +11,12 @@ use datafusion::logical_expr::Expr;
 use veilql_dialect::{Plan, table};
 use veilql_protocol::layout::BLOCK_ROWS;
 
-use super::exec::{Scan, SealedScanExec};
+use super::exec::SealedScanExec;
 use super::ledger::{Narrowing, ScanLedger, SplitRead};
+use super::run::Scan;
 use crate::bounds::scalar;
+use crate::estimate::{Estimate, StoredColumn};
 use crate::job::SealedSplit;
-use crate::optimizer::{Estimate, StoredColumn};
 
 #[derive(Debug)]
 pub(crate) struct SealedTable {

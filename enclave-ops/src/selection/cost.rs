@@ -9,7 +9,8 @@ use veilql_protocol::selection::{Comparison, TokenSource};
 use veilql_protocol::values::Values;
 
 use super::{Counted, Question};
-use crate::job::{Distance, SealedSplit, Settings};
+use crate::job::{Distance, Settings};
+use crate::sealed_file::SealedFile;
 
 /// To read, check, decrypt and decompress a sealed byte beside the store.
 const SEALED_BYTE: u64 = 2;
@@ -41,11 +42,14 @@ pub(super) struct Costs {
     scanned_columns: u64,
     distance: Distance,
     always: bool,
+    /// The counts may still rule it out, but nothing finds its rows faster than a scan.
+    is_cached: bool,
 }
 
 impl Costs {
     /// `None` if the split is to be read whole, whatever its counts.
-    pub fn of(split: &SealedSplit, columns: &[u32], settings: Settings) -> Option<Self> {
+    pub fn of(file: &SealedFile, columns: &[u32], settings: Settings) -> Option<Self> {
+        let split = &file.split;
         let scanned = Vec::from_iter(columns.iter().filter_map(|it| split.columns.get(it)));
         let is_large = split.rows as usize >= settings.small_split_rows;
         (split.tree.is_some() && (is_large || settings.always_selects)).then(|| Self {
@@ -54,6 +58,7 @@ impl Costs {
             scanned_columns: scanned.len() as u64,
             distance: settings.distance,
             always: settings.always_selects,
+            is_cached: file.has_cached(columns),
         })
     }
 
@@ -71,6 +76,9 @@ impl Costs {
 
     /// Who finds the rows of each arm; `None` if a scan is better.
     pub fn finders(self, arms: &[Counted]) -> Option<Vec<Finder>> {
+        if self.is_cached && !self.always && !arms.is_empty() {
+            return None;
+        }
         // Each run of equal values may lie in a page of its own.
         let runs = |arm: &Counted| u64::from(arm.rows) * u64::from(arm.counts.runs) / self.rows;
         let pages = self.pages();

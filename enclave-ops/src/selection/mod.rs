@@ -84,7 +84,7 @@ impl Selector {
         &self,
         files: Vec<Arc<SealedFile>>,
     ) -> Result<Vec<Option<Selected>>, Fault> {
-        let costs = |file: &SealedFile| Costs::of(&file.split, &self.columns, self.settings);
+        let costs = |file: &SealedFile| Costs::of(file, &self.columns, self.settings);
         let worthwhile = Vec::from_iter(files.iter().filter(|it| costs(it).is_some()).cloned());
         let resolved = self.resolve(&self.condition, &worthwhile).await?.map(Arc::new);
         let each = files.into_iter().map(|file| (resolved.clone().zip(costs(&file)), file));
