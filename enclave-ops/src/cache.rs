@@ -231,6 +231,11 @@ impl CachedColumn {
         Self { footer, opened, blocks, decoded_bytes }
     }
 
+    /// Whether it has room in the cache, and has been read from before.
+    pub fn is_warm(&self) -> bool {
+        self.decoded_bytes.is_some() && self.footer.get().is_some()
+    }
+
     pub fn opened(&self, extent: &Extent, range: &Range<u64>) -> Option<Bytes> {
         let (start, opened) = (place(extent, range), lock(&self.opened));
         let (first, bytes) = opened.range(..=start).next_back()?;

@@ -1,4 +1,4 @@
-//! The target's allocator has one spin lock. This keeps small blocks for each thread in front of
+//! The target's allocator has one spin lock. This keeps free blocks for each thread in front of
 //! it, and zeroes blocks outside it.
 #![allow(unsafe_code, reason = "an allocator")]
 
@@ -14,8 +14,12 @@ static ALLOCATOR: Allocator = Allocator;
 /// The alignments that are kept: most of Rust's, and Arrow's. Sizes go in steps of the same.
 const ALIGNMENTS: [usize; 2] = [16, 128];
 const SIZES: usize = 64;
-/// A thread keeps at most this much of one class, so 4 MiB in all.
-const CLASS_BYTES: usize = 32 << 10;
+/// Beyond those, a batch's buffers go in this many steps to each doubling, up to 256 KiB.
+const STEPS_TO_DOUBLE: usize = 4;
+const LARGE_SIZES: usize = 8 * STEPS_TO_DOUBLE;
+const LEAST_LARGE: usize = ALIGNMENTS[0] * SIZES;
+/// A thread keeps at most this much of one class, so 80 MiB in all.
+const CLASS_BYTES: usize = 512 << 10;
 /// A prime, so that threads, which lie at equal distances, get different caches.
 const CACHE_COUNT: usize = 61;
 
@@ -25,7 +29,7 @@ static CACHES: [ThreadCache; CACHE_COUNT] = [const { ThreadCache::empty() }; CAC
 #[repr(align(64))]
 struct ThreadCache {
     owner: AtomicUsize,
-    stacks: UnsafeCell<[Stack; ALIGNMENTS.len() * SIZES]>,
+    stacks: UnsafeCell<[Stack; ALIGNMENTS.len() * SIZES + LARGE_SIZES]>,
 }
 
 /// A free block starts with the stack that lies beneath it.
@@ -58,11 +62,21 @@ impl Class {
     fn of(layout: Layout) -> Option<Self> {
         let row = ALIGNMENTS.iter().position(|&alignment| layout.align() <= alignment)?;
         let steps = layout.size().div_ceil(ALIGNMENTS[row]);
-        if !(1..=SIZES).contains(&steps) {
-            return None;
+        if steps > SIZES {
+            return Self::of_large(layout.size());
         }
         let layout = Layout::from_size_align(steps * ALIGNMENTS[row], ALIGNMENTS[row]).ok()?;
-        Some(Self { index: row * SIZES + steps - 1, layout })
+        Some(Self { index: row * SIZES + steps.checked_sub(1)?, layout })
+    }
+
+    /// `size` is above [`LEAST_LARGE`].
+    fn of_large(size: usize) -> Option<Self> {
+        let doublings = ((size - 1) / LEAST_LARGE).ilog2() as usize;
+        let step = (LEAST_LARGE << doublings) / STEPS_TO_DOUBLE;
+        let steps = size.div_ceil(step);
+        let number = doublings * STEPS_TO_DOUBLE + steps - STEPS_TO_DOUBLE - 1;
+        let layout = Layout::from_size_align(steps * step, ALIGNMENTS[1]).ok()?;
+        (number < LARGE_SIZES).then_some(Self { index: ALIGNMENTS.len() * SIZES + number, layout })
     }
 
     /// `None` if this thread's cache is another's. `work` must not allocate.

@@ -9,6 +9,7 @@ use veilql_protocol::selection::{Comparison, TokenSource};
 use veilql_protocol::values::Values;
 
 use super::{Counted, Question};
+use crate::cache::CachedColumn;
 use crate::job::{Distance, Settings};
 use crate::sealed_file::SealedFile;
 
@@ -25,6 +26,8 @@ const COUNTS_SHARE: u64 = 8;
 const FEW_CUTS: usize = 16;
 /// With so many runs for each page, hardly a page is without one.
 const SCATTERED: u64 = 4;
+/// A split that is wanted again for more than one page in this many is worth having in the cache.
+const WARM_SHARE: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Finder {
@@ -44,6 +47,8 @@ pub(super) struct Costs {
     always: bool,
     /// The counts may still rule it out, but nothing finds its rows faster than a scan.
     is_cached: bool,
+    /// A scan would leave it in the cache, and it is not wanted for the first time.
+    is_warm: bool,
 }
 
 impl Costs {
@@ -59,6 +64,7 @@ impl Costs {
             distance: settings.distance,
             always: settings.always_selects,
             is_cached: file.has_cached(columns),
+            is_warm: columns.iter().filter_map(|&it| file.cached(it)).all(CachedColumn::is_warm),
         })
     }
 
@@ -76,12 +82,14 @@ impl Costs {
 
     /// Who finds the rows of each arm; `None` if a scan is better.
     pub fn finders(self, arms: &[Counted]) -> Option<Vec<Finder>> {
-        if self.is_cached && !self.always && !arms.is_empty() {
-            return None;
-        }
         // Each run of equal values may lie in a page of its own.
         let runs = |arm: &Counted| u64::from(arm.rows) * u64::from(arm.counts.runs) / self.rows;
-        let pages = self.pages();
+        let (pages, rows) = (self.pages(), arms.iter().map(|arm| u64::from(arm.rows)).sum::<u64>());
+        let touched = arms.iter().map(runs).sum::<u64>().min(pages);
+        let is_large = touched.max(rows / u64::from(LOOKUP_PAGE_ROWS)) * WARM_SHARE > pages;
+        if !self.always && (self.is_cached && rows > 0 || self.is_warm && is_large) {
+            return None;
+        }
         let (mut finders, mut total) = (Vec::new(), 0);
         for arm in arms {
             let by_stage = padded(arm.column.layout.pages.length()) * self.sealed_byte()
@@ -100,7 +108,6 @@ impl Costs {
             finders.push(finder);
             total += cost + u64::from(arm.rows) * TESTED_VALUE;
         }
-        let touched = arms.iter().map(runs).sum::<u64>().min(pages);
         (self.always || total + self.scan() * touched / pages <= self.scan()).then_some(finders)
     }
 
