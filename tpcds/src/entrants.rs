@@ -188,7 +188,9 @@ impl Ours {
         if let Some(location) = benchmark.bucket.clone() {
             let endpoint =
                 benchmark.bucket_delay.map(Duration::from_millis).map(delay::relay).transpose()?;
-            let place = Place { location, ..first };
+            // The relay is another address, which only a keyring with one database takes unasked.
+            let place = Place { location, scratch: scratch.join("bucket"), ..first };
+            std::fs::create_dir(&place.scratch)?;
             ours.in_bucket = Some(Store::at(place.clone(), runner).create().await?);
             places.push((place, endpoint, Start::Bucket));
         }
