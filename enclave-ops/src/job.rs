@@ -76,7 +76,7 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Caching {
     Off,
-    /// Not what a look-up read, which would tell one user of a gateway what another has looked for.
+    /// Not the pages and counts of a look-up, which would tell one user of a gateway what another has looked for.
     Scans,
     All,
 }
