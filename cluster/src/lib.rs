@@ -17,6 +17,7 @@ mod node;
 mod resident;
 mod scheduler;
 mod session;
+mod slots;
 mod token_scan_exec;
 mod trusted_exec;
 mod windows_exec;

@@ -20,6 +20,7 @@ use veilql_protocol::{Fault, with_causes};
 use crate::actions::{Actions, Answers, Call};
 use crate::codec::Codec;
 use crate::session::{MESSAGE_BYTES, node_state};
+use crate::slots::Recounted;
 
 /// A finished job's shuffle files are kept this long, for its client to fetch the result.
 const RESULT_SECONDS: u64 = 120;
@@ -54,6 +55,8 @@ pub async fn run_scheduler(socket: TcpListener, options: SchedulerOptions) -> Re
         sessions,
         Arc::new(default_config_producer),
     );
+    let slots = Arc::new(Recounted::new(cluster.cluster_state()));
+    let cluster = BallistaCluster::new(slots, cluster.job_state());
     let directory = Arc::new(Directory(cluster.cluster_state()));
     let scheduler =
         create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config));

@@ -3,6 +3,8 @@
 
 mod private_shuffle;
 
+use std::time::Duration;
+
 use serde_json::Value;
 use veilql::{ErrorKind, Integrity};
 
@@ -114,15 +116,17 @@ async fn an_executor_that_is_killed_in_a_query_costs_only_time() {
     }
     let database = nodes.open(&scratch).await;
     rows(&database, "SET veilql.shuffle = 'ordinary'").await;
-    // The first stages are quick, and the executor is killed while it holds their output.
+    // The first stages are quick. The executor is killed while it holds their output, and the other
+    // has tasks that will fail to fetch that.
     let query = "SELECT count(*) FROM (SELECT DISTINCT v FROM t) a JOIN (SELECT DISTINCT v FROM t) b ON (a.v + b.v) % 4000 = 1";
     let running = tokio::spawn(async move { database.sql(query).await });
-    eventually(|| nodes.tasks_run()[1] > 0);
+    eventually(|| nodes.tasks_run()[1] > 1);
     nodes.executors[1].process.kill().unwrap();
     let before = nodes.tasks_run()[0];
     assert!(!running.is_finished());
 
-    let output = running.await.unwrap().unwrap();
+    let ended = tokio::time::timeout(Duration::from_secs(300), running).await;
+    let output = ended.expect("the cluster is stuck").unwrap().unwrap();
     assert_eq!(cells(&output.batches), [["4000"]]);
     assert_eq!(output.receipt.integrity, Integrity::HostTrusted);
     assert!(nodes.tasks_run()[0] > before);

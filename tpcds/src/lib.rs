@@ -121,7 +121,8 @@ impl Benchmark {
             let parent = self.data.clone().unwrap_or_else(std::env::temp_dir);
             std::fs::create_dir_all(&parent).at(&parent)?;
             let scratch = tempfile::tempdir_in(&parent).at(&parent)?;
-            entrants::load_all(self, runner, scratch.path()).await?.run(&queries).await
+            let contest = entrants::load_all(self, runner, scratch.path()).await?;
+            contest.run(&queries).await
         })?;
 
         let table = summary::table(&report);

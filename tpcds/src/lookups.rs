@@ -1,25 +1,15 @@
 //! Look-ups of one row by a DET key, beside DuckDB with an index.
 
-use serde::Serialize;
 use veilql::Database;
 
 use crate::duckdb::DuckDb;
 use crate::error::{Error, Result};
-use crate::report::Times;
+use crate::report::{Lookups, Times};
 use crate::timed;
 
 const KEYS: u64 = 200;
 /// A prime, which puts the keys in no order.
 const STEP: u64 = 15_485_863;
-
-#[derive(Serialize)]
-pub(crate) struct Lookups {
-    pub rows: u64,
-    /// Whether each engine had scanned all of the table before.
-    pub after_scan: bool,
-    pub veilql: Times,
-    pub duckdb: Times,
-}
 
 /// With only what look-ups leave in the caches, and then after a scan.
 pub(crate) async fn measure(

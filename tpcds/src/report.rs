@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use veilql::Receipt;
 
-use crate::lookups::Lookups;
 use crate::setup::{Setup, Trust};
 use crate::{StageChoice, name_of};
 
@@ -55,6 +54,15 @@ pub(crate) struct Load {
     pub stored_bytes: u64,
     /// Of the whole process, where the system tells.
     pub peak_memory_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Lookups {
+    pub rows: u64,
+    /// Whether each engine had scanned all of the table before.
+    pub after_scan: bool,
+    pub veilql: Times,
+    pub duckdb: Times,
 }
 
 /// A setup in one placement.
