@@ -52,7 +52,7 @@ impl Baseline {
         Ok(Self { context: session, is_corrected: false })
     }
 
-    /// Writes the table again, in its order, with VeilQL's compression and rows to a row group.
+    /// Writes the table again, in its order, with zstd and VeilQL's rows to a row group.
     pub async fn load(&self, table: &Table, folder: &Path) -> Result<()> {
         let mut parquet = TableParquetOptions::default();
         parquet.global.compression = Some("zstd(1)".into());
