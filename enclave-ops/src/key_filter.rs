@@ -212,7 +212,6 @@ fn hash(key: i64, shift: u32) -> u64 {
     key.cast_unsigned().wrapping_mul(MULTIPLIER) >> shift
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "a set has at most MOST_BITS")]
 fn word(bit: u64) -> usize {
     (bit / 64) as usize
 }
@@ -223,9 +222,12 @@ pub(crate) struct CollectKeysExec {
     input: Plan,
     /// With the position of the column that has its keys.
     filters: Vec<(usize, Arc<KeyFilter>)>,
-    /// For each partition that has ended, each filter's keys.
-    ended: Arc<Mutex<Vec<Option<Vec<Vec<ArrayRef>>>>>>,
+    /// Of each partition that has ended.
+    ended: Arc<Mutex<Vec<Option<Collected>>>>,
 }
+
+/// For each filter, its column of each batch.
+type Collected = Vec<Vec<ArrayRef>>;
 
 impl CollectKeysExec {
     pub fn new(input: Plan, filters: Vec<(usize, Arc<KeyFilter>)>) -> Self {
@@ -233,7 +235,7 @@ impl CollectKeysExec {
         Self { input, filters, ended: Arc::new(Mutex::new(ended)) }
     }
 
-    fn end(&self, partition: usize, keys: Vec<Vec<ArrayRef>>) {
+    fn end(&self, partition: usize, keys: Collected) {
         let mut ended = lock(&self.ended);
         ended[partition] = Some(keys);
         if ended.iter().all(Option::is_some) {

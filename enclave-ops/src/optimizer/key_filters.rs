@@ -104,7 +104,7 @@ fn through(node: &Plan, pushed: Vec<Pushed>) -> Vec<Pushed> {
             .chain(group.input_exprs())
             .chain(aggregate.filter_expr().iter().flatten().cloned());
         let fails = computed.any(|it| can_fail(&it, &aggregate.input_schema()));
-        let passes = |it: &Pushed| !group.has_grouping_set() && !(ends && it.is_below_failure);
+        let passes = |it: &Pushed| !(group.has_grouping_set() || ends && it.is_below_failure);
         moved(fails, &|it| copied(&group.expr().get(it.column).filter(|_| passes(it))?.0))
     } else if ROW_BY_ROW.contains(&node.name()) {
         pushed

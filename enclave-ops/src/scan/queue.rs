@@ -13,6 +13,8 @@ use super::run::Run;
 use super::split_rows::{Fetched, SplitRows};
 use crate::sealed_file::SPLITS_AT_ONCE;
 
+type Fetching = SpawnedTask<Result<Option<Fetched>, Fault>>;
+
 pub(super) struct Queue {
     pub run: Arc<Run>,
     state: Mutex<State>,
@@ -22,7 +24,7 @@ pub(super) struct Queue {
 struct State {
     waiting: VecDeque<SplitRead>,
     /// Each with its size.
-    fetching: VecDeque<(SpawnedTask<Result<Option<Fetched>, Fault>>, usize)>,
+    fetching: VecDeque<(Fetching, usize)>,
     /// How many may be fetched before they are wanted. It grows as more are, so a LIMIT wastes little.
     ahead: usize,
     /// Those that a partition is reading.
@@ -61,7 +63,7 @@ impl Queue {
         Ok(open.into_iter().find(|rows| !lock(rows).is_done()))
     }
 
-    fn take(&self) -> Option<SpawnedTask<Result<Option<Fetched>, Fault>>> {
+    fn take(&self) -> Option<Fetching> {
         let mut state = lock(&self.state);
         let next = match state.fetching.pop_front() {
             Some((task, _)) => task,
@@ -84,7 +86,7 @@ impl Queue {
         }
     }
 
-    fn start(&self, read: SplitRead) -> SpawnedTask<Result<Option<Fetched>, Fault>> {
+    fn start(&self, read: SplitRead) -> Fetching {
         let run = self.run.clone();
         SpawnedTask::spawn(async move { read.fetch(&run).await })
     }
