@@ -13,6 +13,9 @@ SELECT count(*) FROM sales s, items i, days WHERE s.qty = i.id AND s.item = i.id
 -- A condition that can fail, and the join that spares it.
 -- HashJoinExec
 SELECT count(*) FROM sales s JOIN (SELECT id FROM items WHERE id > 0) i ON s.item = i.id JOIN days ON s.day = d AND month / s.item >= 0;
+-- A mark join's own column, below another join.
+-- Mark
+SELECT count(*) FROM days x JOIN (SELECT count(*) AS n FROM items a JOIN days b ON a.id = b.d WHERE (a.id, b.month) NOT IN (SELECT d, month FROM days WHERE d > 9) OR a.id >= 300) y ON x.d = y.n WHERE x.d IN (SELECT id FROM items WHERE id NOT IN (SELECT d FROM days WHERE month = x.month + 1));
 
 -- Key filters, by kind of join and of key.
 -- CollectKeysExec

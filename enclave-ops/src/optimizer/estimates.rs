@@ -136,8 +136,11 @@ fn of_join(
         JoinType::RightSemi => right.clone().with_rows(of_right),
         JoinType::LeftAnti => left.clone().with_rows(unmatched(left, of_left)),
         JoinType::RightAnti => right.clone().with_rows(unmatched(right, of_right)),
-        JoinType::LeftMark => left.clone(),
-        JoinType::RightMark => right.clone(),
+        JoinType::LeftMark | JoinType::RightMark => {
+            let mut marked = if kind == JoinType::LeftMark { left } else { right }.clone();
+            marked.columns.push(Values::unique(Origin::new(2.0)));
+            marked
+        }
     }
 }
 
