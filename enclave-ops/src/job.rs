@@ -64,7 +64,7 @@ pub struct Settings {
     pub always_selects: bool,
     pub distance: Distance,
     pub caching: Caching,
-    /// Whether equal subplans are computed once, which a cluster's tasks cannot do.
+    /// Whether equal subplans may be computed once, which a cluster's tasks cannot do.
     pub shares_subplans: bool,
     /// Trades time for memory: one partition, joins that can spill, and small batches that share
     /// no buffers.

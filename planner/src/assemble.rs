@@ -41,7 +41,8 @@ pub(crate) async fn assemble(
         columns_read: BTreeSet::new(),
     };
     let (mut plan, mut shared) = (plan, Vec::new());
-    if settings.shares_subplans {
+    // Shared rows cannot spill.
+    if settings.shares_subplans && !settings.frugal {
         (plan, shared) = shared::take_out(plan)?;
         // Their scans have the first numbers.
         parts.sources.extend((0..ordinal(shared.len())?).map(Source::Shared));

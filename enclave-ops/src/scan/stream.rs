@@ -21,7 +21,7 @@ const PAUSE_BATCHES: usize = 15;
 pub(super) fn batches(queue: Arc<Queue>, rows: Count) -> impl Stream<Item = Result<RecordBatch>> {
     let trial = |filter| Trial { filter, share: 0.0, pause: 0 };
     let trials = (0..queue.run.pruning.keys.len()).map(trial).collect();
-    let partition = Partition { queue, split: None, trials, pending: Vec::new(), rows };
+    let partition = Partition { queue, split: None, trials, rows };
     stream::try_unfold(partition, |mut partition| async {
         Ok(partition.next().await?.map(|batch| (batch, partition)))
     })
@@ -32,8 +32,6 @@ struct Partition {
     split: Option<Arc<Mutex<SplitRows>>>,
     /// The filter that passed fewest comes first.
     trials: Vec<Trial>,
-    /// Too few rows for a batch.
-    pending: Vec<RecordBatch>,
     rows: Count,
 }
 
@@ -46,7 +44,7 @@ struct Trial {
 
 impl Partition {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        let (scan, mut rows) = (self.queue.run.scan.clone(), 0);
+        let (scan, mut parts, mut rows) = (self.queue.run.scan.clone(), Vec::new(), 0);
         while rows < scan.batch_rows / 2 {
             tokio::task::coop::consume_budget().await;
             let next = self.split.as_ref().map(|split| lock(split).next()).transpose()?.flatten();
@@ -54,7 +52,7 @@ impl Partition {
                 Some((count, columns)) => {
                     let batch = self.filtered(count, columns)?;
                     rows += batch.as_ref().map_or(0, RecordBatch::num_rows);
-                    self.pending.extend(batch);
+                    parts.extend(batch);
                 }
                 // Gathered across splits, the rows of a LIMIT would wait for reads that it has no use for.
                 None if rows > 0 && self.trials.is_empty() => break,
@@ -68,7 +66,7 @@ impl Partition {
             }
         }
         self.rows.add(rows);
-        Ok(match std::mem::take(&mut self.pending).as_slice() {
+        Ok(match parts.as_slice() {
             [] => None,
             [only] => Some(only.clone()),
             several => Some(concat_batches(&scan.schema, several)?),

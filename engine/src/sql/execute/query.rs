@@ -160,18 +160,15 @@ impl<'a> Query<'a> {
         if !first.as_ref().is_err_and(|error| error.kind() == ErrorKind::Memory) {
             return first;
         }
-        self.attempt(
-            self.place(plan, HostShare::Nothing)?,
-            Settings { frugal: true, shares_subplans: false, ..settings },
-        )
-        .await
-        .map_err(|error| match error.kind() {
-            ErrorKind::Memory => error.within(format!(
-                "the query does not fit in veilql.memory_limit, {} MiB",
-                settings.memory_bytes >> 20
-            )),
-            _ => error,
-        })
+        self.attempt(self.place(plan, HostShare::Nothing)?, Settings { frugal: true, ..settings })
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::Memory => error.within(format!(
+                    "the query does not fit in veilql.memory_limit, {} MiB",
+                    settings.memory_bytes >> 20
+                )),
+                _ => error,
+            })
     }
 
     async fn attempt(&self, placed: Placed, settings: Settings) -> Result<(Verified, Receipt)> {
