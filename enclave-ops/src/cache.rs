@@ -7,7 +7,7 @@
 //!   padded sizes. So what is kept follows from which columns the jobs named, and from no value.
 //! - **Decoded blocks** spare only decoding. They come and go with the memory that operators leave.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -157,9 +157,13 @@ impl Lease {
         booked.cloned().unwrap_or_else(|| Arc::new(CachedColumn::new(None)))
     }
 
-    /// It displaces only other jobs' blocks, so a scan that is too large keeps its first part.
+    /// A block is kept when it is decoded a second time, since fresh memory costs more than decoding
+    /// does. It displaces only other jobs' blocks, so a scan that is too large keeps its first part.
     pub fn keep_block(&self, column: &CachedColumn, block: usize, values: &ArrayRef) {
         let Some(total) = &column.decoded_bytes else { return };
+        if lock(&column.decoded_before).insert(block) {
+            return;
+        }
         let bytes = decoded_size(values);
         if self.clear_before(self.since, bytes) {
             let mut blocks = lock(&column.blocks);
@@ -215,6 +219,7 @@ pub(crate) struct CachedColumn {
     /// By their place in the stored object.
     opened: Mutex<BTreeMap<u64, Bytes>>,
     blocks: Mutex<Blocks>,
+    decoded_before: Mutex<HashSet<usize>>,
     /// The whole cache's count. Absent if the column has no room there.
     decoded_bytes: Option<Arc<AtomicUsize>>,
 }
@@ -227,8 +232,8 @@ struct Blocks {
 
 impl CachedColumn {
     fn new(decoded_bytes: Option<Arc<AtomicUsize>>) -> Self {
-        let (footer, opened, blocks) = Default::default();
-        Self { footer, opened, blocks, decoded_bytes }
+        let (footer, opened, blocks, decoded_before) = Default::default();
+        Self { footer, opened, blocks, decoded_before, decoded_bytes }
     }
 
     /// Whether it has room in the cache, and has been read from before.

@@ -26,7 +26,7 @@ use crate::host_link::HostLink;
 use crate::job::{KeyedColumn, SealedSplit};
 
 /// How many are read at once. Each waits for the host, perhaps several times.
-pub(crate) const SPLITS_AT_ONCE: usize = 32;
+pub(crate) const SPLITS_AT_ONCE: usize = 128;
 
 /// The splits of each of a job's tables.
 pub(crate) type Tables = Arc<[Vec<Arc<SealedFile>>]>;

@@ -1,18 +1,17 @@
 //! Times a query in a process of its own, in which no engine has cached anything. Both engines open
 //! their tables and start their threads before the clock does.
 
-use std::fs::File;
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use datafusion::prelude::SessionContext;
 use serde::{Deserialize, Serialize};
 use veilql::Integrity;
+use veilql_protocol::encoding::{from_ipc, to_ipc};
 
 use crate::StageChoice;
 use crate::baseline::Baseline;
@@ -54,7 +53,7 @@ impl NewProcess {
             return Err(Error::other(String::from_utf8_lossy(&ran.stderr).trim()));
         }
         let seconds = String::from_utf8_lossy(&ran.stdout).trim().parse().map_err(Error::other)?;
-        let rows = StreamReader::try_new(&file, None).and_then(Iterator::collect).at(file.path())?;
+        let (_, rows) = from_ipc(fs::read(&file).at(file.path())?.into()).map_err(Error::other)?;
         Ok((seconds, rows))
     }
 }
@@ -82,10 +81,6 @@ pub(crate) async fn run(trial: &str, runner: &Path, out: &mut impl Write) -> Res
         }
     };
     let schema = rows.first().map_or_else(|| Schema::empty().into(), RecordBatch::schema);
-    let mut writer = StreamWriter::try_new(File::create(&file)?, &schema).at(&file)?;
-    rows.iter()
-        .try_for_each(|batch| writer.write(batch))
-        .and_then(|()| writer.finish())
-        .at(&file)?;
+    fs::write(&file, to_ipc(&schema, &rows).map_err(Error::other)?).at(&file)?;
     Ok(writeln!(out, "{seconds}")?)
 }

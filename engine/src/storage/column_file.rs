@@ -10,7 +10,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use veilql_protocol::layout::{BLOCK_ROWS, LOOKUP_PAGE_ROWS, span};
 use veilql_protocol::manifest::{Column, Protection, Table};
 
-use super::parquet_file::{ParquetFile, stored_field};
+use super::parquet_file::{Chunk, ParquetFile, stored_field};
 use super::statistics::{has_nan, is_roughly_ordered};
 use crate::{Error, Result};
 
@@ -29,7 +29,7 @@ const SAMPLE_ROWS: usize = 4096;
 /// How a table's columns are encoded.
 #[derive(Clone, Copy)]
 pub(super) struct Paging {
-    compressed: bool,
+    pub compressed: bool,
     /// Whether a column lets a few rows be found, so that it pays to read few bytes for each.
     pub is_looked_up: bool,
 }
@@ -61,11 +61,7 @@ impl Paging {
     ) -> Result<ParquetFile> {
         let field = stored_field(column, column.data_type().clone());
         let write = |values: &[ArrayRef], properties| {
-            ParquetFile::write(
-                vec![field.clone()],
-                values.iter().map(|it| Ok(vec![it.clone()])),
-                properties,
-            )
+            ParquetFile::write(vec![(field.clone(), Chunk::Batches(values.to_vec()))], properties)
         };
         let mut properties = self.for_scans().set_statistics_enabled(match () {
             // Parquet's bounds leave NaN out, and DataFusion would skip it with them.

@@ -1,14 +1,14 @@
-//! The tokens of one column of one split, and its counts. Both are made from its different values.
+//! Numbers the different values of one column of one split. Its tokens and counts are made from those.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, UInt32Array, new_empty_array};
-use arrow::compute::take;
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
-use veilql_cryptoboxes::{Cryptobox, ExtentKey};
+use veilql_cryptoboxes::ExtentKey;
 use veilql_protocol::canonical::{bits, lowered};
 use veilql_protocol::counts::Counts;
 use veilql_protocol::manifest::{Column, Protection};
@@ -16,70 +16,31 @@ use veilql_protocol::manifest::{Column, Protection};
 use crate::error::OrError;
 use crate::{Error, Result};
 
-pub(crate) enum ColumnTokens {
-    EachRow {
-        cryptobox: Arc<dyn Cryptobox>,
-        batches: Vec<ArrayRef>,
-    },
-    /// Equal values have equal tokens, so each different one is encrypted once.
-    Shared {
-        tokens: ArrayRef,
-        batches: Vec<UInt32Array>,
-    },
-}
-
-impl ColumnTokens {
-    pub fn new(
-        column: &Column,
-        cryptobox: Arc<dyn Cryptobox>,
-        batches: Vec<ArrayRef>,
-        numbered: Option<Numbered>,
-    ) -> Result<Self> {
-        Ok(match numbered.filter(|_| column.protection.tokens().is_some()) {
-            Some(Numbered { values, batches }) => {
-                Self::Shared { tokens: cryptobox.tokens(&values).or_error()?, batches }
-            }
-            None => Self::EachRow { cryptobox, batches },
-        })
-    }
-
-    /// The tokens of the split's batch `index`.
-    pub fn batch(&self, index: usize) -> Result<ArrayRef> {
-        match self {
-            Self::EachRow { cryptobox, batches } => cryptobox.tokens(&batches[index]).or_error(),
-            Self::Shared { tokens, batches } => {
-                take(tokens, &batches[index], None).map_err(Error::unexpected)
-            }
-        }
-    }
-
-    pub fn distinct(&self) -> Option<u32> {
-        match self {
-            Self::EachRow { .. } => None,
-            Self::Shared { tokens, .. } => (tokens.len() - tokens.null_count()).try_into().ok(),
-        }
-    }
-}
-
 /// A column's different values, and for each row the number of its own.
 pub(crate) struct Numbered {
-    values: ArrayRef,
-    batches: Vec<UInt32Array>,
+    pub values: ArrayRef,
+    pub numbers: UInt32Array,
 }
 
 impl Numbered {
     pub fn new(column: &Column, batches: &[ArrayRef]) -> Result<Self> {
         let mut distinct = Distinct::new(column)?;
-        let batches =
-            batches.iter().map(|values| distinct.number(values)).collect::<Result<_>>()?;
-        Ok(Self { values: distinct.values()?, batches })
+        let numbers = batches.iter().map(|it| distinct.number(it)).collect::<Result<Vec<_>>>()?;
+        let numbers = concat(&Vec::from_iter(numbers.iter().map(|it| it as &dyn Array)));
+        let numbers = numbers.map_err(Error::unexpected)?.as_primitive().clone();
+        Ok(Self { values: distinct.values()?, numbers })
+    }
+
+    /// NULL aside.
+    pub fn distinct(&self) -> Option<u32> {
+        (self.values.len() - self.values.null_count()).try_into().ok()
     }
 
     /// With the table to seal under `key`.
     pub fn counts(&self, column: &Column, key: &ExtentKey) -> Result<(Counts, Vec<u8>)> {
         let keying = column.keying().ok_or_else(|| Error::internal("a column has no counts"))?;
         let (mut rows_of, mut rows, mut runs, mut last) = (vec![0; self.values.len()], 0, 0, None);
-        for &number in self.batches.iter().flat_map(|batch| batch.values()) {
+        for &number in self.numbers.values() {
             rows_of[number as usize] += 1;
             rows += 1;
             runs += u32::from(last.replace(number) != Some(number));

@@ -9,6 +9,7 @@ mod claim;
 mod column_file;
 mod column_tokens;
 mod cutter;
+mod dictionary_chunk;
 mod edits;
 mod parquet_file;
 pub(crate) mod policy;

@@ -3,17 +3,27 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, Schema};
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::compute_leaves;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::WriterPropertiesBuilder;
 use veilql_protocol::layout::{PARQUET_MAGIC_BYTES, index, stored_column_name};
 use veilql_protocol::manifest::Column;
 
+use super::dictionary_chunk::Dictionary;
 use crate::{Error, Result};
 
 pub(super) fn stored_field(column: &Column, data_type: DataType) -> Field {
     Field::new(stored_column_name(column.id), data_type, column.field.is_nullable())
+}
+
+/// All the rows of one column.
+pub(super) enum Chunk {
+    Batches(Vec<ArrayRef>),
+    Numbered(Dictionary),
 }
 
 /// A Parquet file of one row group, and where its parts lie.
@@ -24,25 +34,12 @@ pub(super) struct ParquetFile {
 }
 
 impl ParquetFile {
-    pub fn write(
-        fields: Vec<Field>,
-        batches: impl Iterator<Item = Result<Vec<ArrayRef>>>,
-        properties: WriterPropertiesBuilder,
-    ) -> Result<Self> {
-        let schema: SchemaRef = Arc::new(Schema::new(fields));
-        let properties = properties.set_max_row_group_row_count(None).build();
-        let mut bytes = Vec::new();
-        let mut writer = ArrowWriter::try_new(&mut bytes, schema.clone(), Some(properties))
-            .map_err(Error::rejected)?;
-        for columns in batches {
-            writer
-                .write(&RecordBatch::try_new(schema.clone(), columns?).map_err(Error::unexpected)?)
-                .map_err(Error::rejected)?;
-        }
-        let metadata = writer.close().map_err(Error::rejected)?;
+    pub fn write(chunks: Vec<(Field, Chunk)>, properties: WriterPropertiesBuilder) -> Result<Self> {
+        let (mut bytes, count) = (Vec::new(), chunks.len());
+        let metadata = encode(chunks, properties, &mut bytes).map_err(Error::rejected)?;
 
         // A nested column is several chunks, one after another.
-        let (mut columns, mut end) = (vec![0..0; schema.fields().len()], PARQUET_MAGIC_BYTES);
+        let (mut columns, mut end) = (vec![0..0; count], PARQUET_MAGIC_BYTES);
         for (leaf, chunk) in
             metadata.row_groups().iter().flat_map(|group| group.columns()).enumerate()
         {
@@ -61,4 +58,37 @@ impl ParquetFile {
     pub fn slice(&self, range: &Range<u64>) -> &[u8] {
         &self.bytes[index(range.start)..index(range.end)]
     }
+}
+
+fn encode(
+    chunks: Vec<(Field, Chunk)>,
+    properties: WriterPropertiesBuilder,
+    out: &mut Vec<u8>,
+) -> Result<ParquetMetaData, ParquetError> {
+    let schema = Schema::new(Vec::from_iter(chunks.iter().map(|(field, _)| field.clone())));
+    let (mut file, factory) =
+        ArrowWriter::try_new(out, Arc::new(schema), Some(properties.build()))?
+            .into_serialized_writer()?;
+    let leaves = file.schema_descr().clone();
+    let mut writers = factory.create_column_writers(0)?.into_iter().enumerate().peekable();
+    let mut group = file.next_row_group()?;
+    for (position, (field, chunk)) in chunks.into_iter().enumerate() {
+        let is_own = |(leaf, _): &(usize, _)| leaves.get_column_root_idx(*leaf) == position;
+        let mut own = Vec::from_iter(std::iter::from_fn(|| writers.next_if(is_own)));
+        match chunk {
+            Chunk::Numbered(dictionary) => {
+                let (bytes, closed) = dictionary.chunk(leaves.column(own[0].0))?;
+                group.append_column(&bytes, closed)?;
+            }
+            Chunk::Batches(batches) => {
+                for values in batches {
+                    let mut pairs = own.iter_mut().zip(compute_leaves(&field, &values)?);
+                    pairs.try_for_each(|((_, writer), leaf)| writer.write(&leaf))?;
+                }
+                own.into_iter().try_for_each(|it| it.1.close()?.append_to_row_group(&mut group))?;
+            }
+        }
+    }
+    group.close()?;
+    file.close()
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::take;
 use bytes::Bytes;
 use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
@@ -17,14 +18,13 @@ use veilql_protocol::manifest::{
 use veilql_protocol::{Digest, Id};
 
 use super::column_file::Paging;
-use super::column_tokens::{ColumnTokens, Numbered};
-use super::parquet_file::{ParquetFile, stored_field};
+use super::column_tokens::Numbered;
+use super::dictionary_chunk::Dictionary;
+use super::parquet_file::{Chunk, ParquetFile, stored_field};
 use super::statistics::{has_nan, statistics};
 use crate::error::OrError;
 use crate::{Error, Result};
 
-/// Tokens are wide, and Parquet's usual limit would end their dictionary early.
-const TOKEN_DICTIONARY_BYTES: usize = 32 << 20;
 /// A read is rounded out to the hash tree's leaves, and each leaf adds 64 bytes to the object.
 const LOOKUP_LEAF_BYTES: u64 = 2 << 10;
 const SCAN_LEAF_BYTES: u64 = 16 << 10;
@@ -77,8 +77,11 @@ impl SplitWriter {
         let (mut files, mut columns, mut numbered) = (Vec::new(), Vec::new(), Vec::new());
         for (position, ColumnWriter { column, .. }) in self.columns.iter().enumerate() {
             let values = values_at(position, batches);
+            let own = column.keying().map(|_| Numbered::new(column, &values)).transpose()?;
+            let is_lowered = column.keying().is_some_and(|keying| keying.lower);
+            let counted = own.as_ref().filter(|_| !is_lowered).and_then(Numbered::distinct);
             let (statistics, is_clustered) =
-                (statistics(&values), self.cluster_by.contains(&column.id));
+                (statistics(&values, counted), self.cluster_by.contains(&column.id));
             let file = self.paging.write(column, is_clustered, &values, statistics.distinct)?;
             columns.push(SealedColumn {
                 column: column.id,
@@ -90,7 +93,7 @@ impl SplitWriter {
                 index: None,
             });
             files.push(file);
-            numbered.push(column.keying().map(|_| Numbered::new(column, &values)).transpose()?);
+            numbered.push(own);
         }
 
         // In the order of `Split::layout`.
@@ -142,12 +145,11 @@ impl SplitWriter {
         );
         // The host reads and checks whole columns, so page indexes would go unused.
         let mut properties = (self.paging.for_scans())
-            .set_dictionary_page_size_limit(TOKEN_DICTIONARY_BYTES)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
             .set_key_value_metadata(Some(vec![version]));
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-        let (mut fields, mut made) = (Vec::new(), Vec::new());
+        let (mut chunks, mut made) = (Vec::new(), Vec::new());
         for (position, ColumnWriter { column, key, cryptobox }) in self.columns.iter().enumerate() {
             let cryptobox = match column.protection {
                 Protection::Ore(it) => Arc::new(key.ore(self.address(column, id), it)),
@@ -157,11 +159,13 @@ impl SplitWriter {
             let reveals = cryptobox.reveals();
             let values = values_at(position, batches);
             let has_bounds = reveals >= Reveals::Order && !values.iter().any(has_nan);
-            let tokens = ColumnTokens::new(column, cryptobox, values, numbered[position].take())
-                .map_err(|error| within(column, error))?;
+            let tokens =
+                |values| cryptobox.tokens(values).or_error().map_err(|it| within(column, it));
+            let shared = numbered[position].take().filter(|_| column.protection.tokens().is_some());
+            let distinct = shared.as_ref().and_then(Numbered::distinct);
             let path = || stored_column_name(column.id).into();
             let is_unique = reveals == Reveals::Nothing
-                || tokens.distinct().is_some_and(|distinct| distinct as usize * 10 > rows * 9);
+                || distinct.is_some_and(|distinct| distinct as usize * 10 > rows * 9);
             if is_unique {
                 properties = properties.set_column_dictionary_enabled(path(), false);
             }
@@ -173,33 +177,41 @@ impl SplitWriter {
             if is_unique && reveals < Reveals::Order {
                 properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
             }
-            fields.push(stored_field(column, token_type));
-            made.push((column, tokens));
+            // Equal values have equal tokens, so each different one is encrypted once.
+            let chunk = match &shared {
+                None => Chunk::Batches(values.iter().map(tokens).collect::<Result<_>>()?),
+                Some(Numbered { values, numbers }) if is_unique || !self.paging.compressed => {
+                    let each = take(&tokens(values)?, numbers, None).map_err(Error::unexpected)?;
+                    Chunk::Batches(vec![each])
+                }
+                Some(Numbered { values, numbers }) => {
+                    let (values, numbers) = (tokens(values)?, numbers.clone());
+                    Chunk::Numbered(Dictionary { values, numbers, has_bounds })
+                }
+            };
+            chunks.push((stored_field(column, token_type), chunk));
+            made.push((column, distinct));
         }
         if made.is_empty() {
             return Ok(None);
         }
-        let tokens = (0..batches.len()).map(|batch| {
-            made.iter()
-                .map(|(column, tokens)| tokens.batch(batch).map_err(|it| within(column, it)))
-                .collect()
-        });
-        let mut file = ParquetFile::write(fields, tokens, properties)?;
+        let mut file = ParquetFile::write(chunks, properties)?;
         file.columns[0].start = 0;
 
         let part = |range: &Range<u64>| Part {
             range: range.clone(),
             digest: Digest::of(file.slice(range)),
         };
-        let columns = made.iter().zip(&file.columns).map(|((column, tokens), range)| TokenColumn {
-            column: column.id,
-            key: match &column.protection {
-                Protection::Ore(_) => Some(column.key),
-                other => other.tokens().map(|tokens| tokens.key),
-            },
-            distinct: tokens.distinct(),
-            part: part(range),
-        });
+        let columns =
+            made.iter().zip(&file.columns).map(|(&(column, distinct), range)| TokenColumn {
+                column: column.id,
+                key: match &column.protection {
+                    Protection::Ore(_) => Some(column.key),
+                    other => other.tokens().map(|tokens| tokens.key),
+                },
+                distinct,
+                part: part(range),
+            });
         let listed = TokenFile { columns: columns.collect(), footer: part(&file.footer) };
         Ok(Some((listed, file.bytes.into())))
     }

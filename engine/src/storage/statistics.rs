@@ -10,13 +10,14 @@ use veilql_protocol::manifest::ColumnStatistics;
 const BITS_PER_ROW: usize = 4;
 const LEAST_BITS: usize = 1 << 12;
 
-pub(super) fn statistics(batches: &[ArrayRef]) -> ColumnStatistics {
+/// `counted` is the number of different values, if that is known.
+pub(super) fn statistics(batches: &[ArrayRef], counted: Option<u32>) -> ColumnStatistics {
     let nulls = batches.iter().map(|values| values.logical_null_count()).sum::<usize>();
     let bounds = batches.iter().filter_map(bounds).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
     ColumnStatistics {
         nulls: nulls.try_into().unwrap_or(u32::MAX),
         bounds,
-        distinct: distinct(batches),
+        distinct: counted.or_else(|| distinct(batches)),
     }
 }
 
