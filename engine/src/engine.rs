@@ -16,6 +16,8 @@ pub(crate) struct Engine {
     pub placement: Placement,
     pub distance: Distance,
     pub threads: u32,
+    /// The default of `veilql.memory_limit`.
+    pub memory_bytes: u64,
     pub split_rows: usize,
     pub never_caches: bool,
     pub limits: Option<StatementLimits>,
@@ -35,7 +37,7 @@ impl Engine {
         let (host, keyring, pins) = location.parts(create, &options)?;
         let own_files = location.own_files(&options)?;
         let distance = backend::distance(&location, &options);
-        let never_caches = options.never_caches;
+        let (never_caches, memory_bytes) = (options.never_caches, options.usual_memory());
         let split_rows = options.split_rows.unwrap_or(SPLIT_ROWS);
         let (placement, threads, limits) =
             (options.placement, options.thread_count(), options.limits);
@@ -52,6 +54,7 @@ impl Engine {
             placement,
             distance,
             threads,
+            memory_bytes,
             split_rows,
             never_caches,
             limits,

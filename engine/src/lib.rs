@@ -55,6 +55,8 @@ mod options;
 
 mod keyring;
 
+mod machine;
+
 mod runtime;
 
 mod error;

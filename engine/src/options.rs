@@ -10,7 +10,7 @@ use veilql_protocol::host::Host;
 use zeroize::Zeroizing;
 
 use crate::keyring::Credential;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, machine};
 
 /// Where the trusted stage runs. VeilQL never falls back from one to another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -347,9 +347,11 @@ fn variable(name: &str) -> Option<PathBuf> {
 /// flight.
 pub(crate) const ENCLAVE_MEMORY_BYTES: u64 = 2 << 30;
 
-impl StatementLimits {
+impl Options {
     /// The default of `veilql.memory_limit`.
-    pub(crate) fn usual_memory(limits: Option<Self>) -> u64 {
-        limits.map_or(ENCLAVE_MEMORY_BYTES, |it| ENCLAVE_MEMORY_BYTES.min(it.memory_bytes as u64))
+    pub(crate) fn usual_memory(&self) -> u64 {
+        let in_enclave = (self.placement != Placement::Client).then_some(ENCLAVE_MEMORY_BYTES);
+        let bounds = in_enclave.into_iter().chain(self.limits.map(|it| it.memory_bytes as u64));
+        bounds.fold(*machine::MEMORY_BYTES / 2, u64::min) >> 20 << 20
     }
 }

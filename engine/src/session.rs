@@ -39,20 +39,22 @@ impl PartialEq for Session {
 
 impl Session {
     pub(crate) fn of_owner(engine: Engine) -> Self {
-        let settings = Arc::new(SessionSettings::within(engine.limits).into());
+        let settings = Arc::new(SessionSettings::within(engine.limits, engine.memory_bytes).into());
         let planner = SqlPlanner::new(engine.threads);
         Self { engine: engine.into(), settings, planner, caller: Caller::Owner }
     }
 
     /// Another on the same database, with the default settings.
     pub(crate) fn of_client(&self, role: Arc<Role>, log: Arc<AuditLog>) -> Self {
-        let settings = Arc::new(SessionSettings::within(self.engine.limits).into());
+        let settings =
+            Arc::new(SessionSettings::within(self.engine.limits, self.engine.memory_bytes).into());
         Self { settings, caller: Caller::Client(role, log), ..self.clone() }
     }
 
     /// Whether `SET` has changed anything.
     pub fn has_settings(&self) -> bool {
-        *lock(&self.settings) != SessionSettings::within(self.engine.limits)
+        *lock(&self.settings)
+            != SessionSettings::within(self.engine.limits, self.engine.memory_bytes)
     }
 
     /// `parameters` has a column for each `?`. A write runs for each of its rows, in one commit.

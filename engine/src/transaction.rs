@@ -15,7 +15,6 @@ use veilql_protocol::name::ObjectName;
 
 use crate::engine::Engine;
 use crate::leakage::Watch;
-use crate::options::StatementLimits;
 use crate::storage::{
     Claim, Cutter, Draft, Edits, EncodedSplit, Note, Reads, Rows, Snapshot, SplitReader,
     SplitWriter, is_unchanged, rebase,
@@ -53,7 +52,7 @@ impl<'a> Transaction<'a> {
             engine,
             author: None,
             has_consent: false,
-            memory_bytes: index(StatementLimits::usual_memory(engine.limits)),
+            memory_bytes: index(engine.memory_bytes),
             reads: Reads::default(),
             receipt: engine.receipt(base.manifest.number()),
             notices: Vec::new(),

@@ -32,7 +32,7 @@ use crate::sql::definition::{ColumnDefinition, Declared, TableDefinition};
 use crate::sql::{SessionSettings, SqlPlanner, local_files, plan_alone};
 use crate::storage::policy::Scheme;
 use crate::storage::policy::{self, Policy};
-use crate::{Error, Result, statements};
+use crate::{Error, Options, Result, statements};
 use proposal::{Findings, written};
 use scratch::Scratch;
 
@@ -82,8 +82,9 @@ pub fn advise(request: AdviceRequest) -> Pending<Advice> {
         let notices = inputs.iter().flat_map(|(_, input)| input.notices()).collect();
         let tables = inputs.iter().map(|(name, input)| (name.clone(), input.fields())).collect();
         let (planner, master) = (SqlPlanner::new(1), MasterKey::generate(random_id()));
-        let mut settings =
-            SessionSettings::within(None).trusting_host(request.trusts_host).under(&policy);
+        let mut settings = SessionSettings::within(None, Options::new().usual_memory())
+            .trusting_host(request.trusts_host)
+            .under(&policy);
         // Protections are there to spare reads.
         settings.cache = false;
         let clustered = BTreeSet::new();

@@ -64,8 +64,7 @@ fn choice_of<T>(words: [(&str, T); 3], word: &str) -> Option<T> {
 
 impl SessionSettings {
     /// The defaults.
-    pub fn within(limits: Option<StatementLimits>) -> Self {
-        let memory_bytes = StatementLimits::usual_memory(limits);
+    pub fn within(limits: Option<StatementLimits>, memory_bytes: u64) -> Self {
         Self {
             integrity: Trust::Checked,
             host_filters: HostFilters::WhereTheyPay,

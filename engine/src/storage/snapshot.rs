@@ -11,7 +11,7 @@ use veilql_protocol::manifest::{Commit, Manifest};
 
 use super::policy;
 use crate::keyring::Pin;
-use crate::{Error, Result};
+use crate::{Error, Result, machine};
 
 /// How the action of a restore's commit starts.
 pub(crate) const RESTORE: &str = "restore commit ";
@@ -111,10 +111,9 @@ impl Note {
     }
 
     pub(super) fn commit(&self) -> Commit {
-        let user = || std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).ok();
         Commit {
             id: random_id(),
-            author: self.author.clone().or_else(user).unwrap_or_default(),
+            author: self.author.clone().unwrap_or_else(|| machine::USER.clone()),
             unix_millis: unix_millis(SystemTime::now()),
             action: self.action.clone(),
             rows: self.rows,
