@@ -20,6 +20,9 @@ pub struct Target {
     /// Your rollback pins [default: VEILQL_STATE, or ~/.local/state/veilql/state.json]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
+    /// Whom the history names for your commits [default: VEILQL_AUTHOR, or your user name]
+    #[arg(long, value_name = "NAME")]
+    author: Option<String>,
     /// The authorities to trust for grpc+tls://, in PEM [default: VEILQL_TLS_CA, or the system's]
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
@@ -83,6 +86,7 @@ impl Target {
         if let Some(state) = &self.state {
             options = options.state(state);
         }
+        options = self.author.iter().fold(options, Options::author);
         options = self.tls_ca.iter().fold(options, Options::tls_ca);
         if self.danger_plain_token {
             options = options.danger_plain_token();

@@ -64,7 +64,8 @@ struct HostLimitFlags {
 
 impl Server {
     pub fn run(&self) -> Result<(), Failure> {
-        self.listening.run(self.tokens()?, async { Ok(self.service().await?.endpoint()) })
+        let tokens = self.tokens()?;
+        self.listening.run(async { Ok(self.service().await?.endpoint(tokens)) })
     }
 
     fn tokens(&self) -> Result<Tokens, Failure> {

@@ -11,7 +11,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use veilql::command::random_token;
-use veilql_remote::{Access, Guarded, Listener, TlsIdentity, Tokens, serve};
+use veilql_remote::{Access, Guarded, Listener, TlsIdentity, serve};
 
 use crate::failure::Failure;
 use crate::terminal::say;
@@ -42,11 +42,10 @@ impl Listening {
     /// Binds, then makes the service, and serves it until a signal.
     pub fn run<S: Guarded>(
         &self,
-        tokens: Tokens,
         service: impl Future<Output = Result<S, Failure>>,
     ) -> Result<(), Failure> {
         run_server(async {
-            let bound = Listener::bind(self.listen, self.access(tokens)?).await;
+            let bound = Listener::bind(self.listen, self.access()?).await;
             self.serve(bound.map_err(Failure::other)?, service.await?).await
         })
     }
@@ -57,14 +56,14 @@ impl Listening {
         serve(listener, service, |url| println!("{url}"), stop, grace).await.map_err(Failure::other)
     }
 
-    fn access(&self, tokens: Tokens) -> Result<Access, Failure> {
+    fn access(&self) -> Result<Access, Failure> {
         let tls = match (&self.tls_cert, &self.tls_key) {
             (Some(certificate), Some(key)) => {
                 Some(TlsIdentity { certificate: read(certificate)?, key: read(key)? })
             }
             _ => None,
         };
-        Ok(Access { tls, tokens, danger_unprotected: self.danger_unprotected })
+        Ok(Access { tls, danger_unprotected: self.danger_unprotected })
     }
 }
 

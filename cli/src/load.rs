@@ -30,14 +30,15 @@ pub struct Load {
     /// What becomes of the rows that the table has
     #[arg(long, value_enum, default_value = "append")]
     mode: Mode,
-    /// The columns by which an upsert matches rows
-    #[arg(
-        long,
-        value_name = "COLUMN,...",
-        value_delimiter = ',',
-        required_if_eq("mode", "upsert")
-    )]
+    /// The columns by which an upsert matches rows [default: the table's primary key]
+    #[arg(long, value_name = "COLUMN,...", value_delimiter = ',')]
     key: Vec<String>,
+    /// Of the new rows that share a key, keep the last
+    #[arg(long)]
+    last_wins: bool,
+    /// Read and check every row, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// If the table has had a load with this id, skip the same files and refuse others
     #[arg(long, value_name = "ID")]
     batch_id: Option<String>,
@@ -78,6 +79,9 @@ pub struct Reading {
     /// The number of lines above the header
     #[arg(long, value_name = "LINES", value_parser = checked("skip"))]
     skip: Option<String>,
+    /// The number of lines at the end that are no data, such as totals; empty ones do not count
+    #[arg(long, value_name = "LINES", value_parser = checked("skip_footer"))]
+    skip_footer: Option<String>,
     /// The columns' names, for a file that has no header
     #[arg(long, value_name = "NAME,...")]
     columns: Option<String>,
@@ -105,6 +109,7 @@ impl Reading {
             ("null", &self.null),
             ("encoding", &self.encoding),
             ("skip", &self.skip),
+            ("skip_footer", &self.skip_footer),
             ("columns", &self.columns),
             ("decimal", &self.decimal),
             ("date_format", &self.date_format),
@@ -148,6 +153,8 @@ impl Load {
             Mode::Replace => LoadMode::Replace,
             Mode::Upsert => LoadMode::Upsert,
         });
+        options = if self.last_wins { options.last_wins() } else { options };
+        options = if self.dry_run { options.dry_run() } else { options };
         options = self.key.iter().fold(options, LoadOptions::key);
         options = self.cluster_by.iter().map(|it| it.trim()).fold(options, LoadOptions::cluster_by);
         options = self.batch_id.iter().fold(options, LoadOptions::batch_id);

@@ -87,6 +87,8 @@ enum Command {
     Cluster(cluster::Node),
     /// Serve a database to Flight SQL clients, such as ADBC and JDBC. This side has the keys
     Serve(gateway::Server),
+    /// Make a token for a gateway's client, and its entry for the token file
+    Token(gateway::Token),
     /// Check a gateway's audit log, and print its entries as lines of JSON
     Audit(gateway::Audit),
     /// Measure what encryption costs on a workload derived from TPC-DS, checking every answer
@@ -128,6 +130,7 @@ fn run(command: Command) -> Result<(), Failure> {
         #[cfg(feature = "cluster")]
         Command::Cluster(node) => node.run(),
         Command::Serve(server) => server.run(),
+        Command::Token(token) => token.run(),
         Command::Audit(audit) => block_on(audit.run()),
         Command::Tpcds(benchmark) => {
             benchmark.run(std::env::current_exe()?, &mut io::stdout()).map_err(Failure::from)

@@ -62,7 +62,7 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
 }
 
 /// Says what a statement assumed, and what it wrote.
-pub fn report(output: &Output) {
+pub fn report<B>(output: &Output<B>) {
     for notice in &output.notices {
         say!("{}", with_flags(notice));
     }

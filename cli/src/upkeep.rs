@@ -128,7 +128,7 @@ impl History {
             ("action", texts(|commit| &commit.action)),
             ("rows", numbers(|commit| commit.rows)),
         ])?;
-        self.printer.whole().print_rows(&rows.schema(), &[rows]).await
+        self.printer.whole().print_rows(&rows.schema(), vec![rows].into()).await
     }
 }
 
@@ -152,6 +152,12 @@ impl Vacuum {
             done.bytes,
             done.oldest_snapshot
         );
+        if done.rows_for_later > 0 {
+            let rows = done.rows_for_later;
+            say!(
+                "deleted rows that only kept snapshots now hold: {rows}; a later vacuum erases them"
+            );
+        }
         if done.writers == 0 {
             return Ok(());
         }

@@ -7,10 +7,11 @@
 //!                        '------wraps---> TokenKey  --derives--> the DET or OPE key
 //! ```
 //!
-//! Only extent and index keys can be serialised, so only they can travel in a job.
+//! Token keys and the master key cannot be serialised, so they cannot travel in a job.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use subtle::ConstantTimeEq;
 use veilql_protocol::layout::Format;
@@ -19,6 +20,7 @@ use veilql_protocol::{Digest, Fault, Id};
 
 use crate::aead::{Secret, pad, random, unpadded_length};
 use crate::keywords::IndexKey;
+use crate::parts::ColumnKeys;
 use crate::{Cryptobox, ExtentKey, KeyAddress, Ore, cryptobox};
 
 const COLUMN_KEY: &str = "column key";
@@ -38,8 +40,9 @@ pub struct MasterKey {
 }
 
 /// Seals one column, or in format 1 a table's footers.
+#[derive(Serialize, Deserialize)]
 pub struct ColumnKey {
-    secret: Secret,
+    pub(crate) secret: Secret,
     database: Id,
 }
 
@@ -147,7 +150,7 @@ impl MasterKey {
         self.keys_in(&manifest.keys)
     }
 
-    fn keys_in<'a>(&'a self, wrapped: &'a BTreeMap<Id, ByteBuf>) -> Keys<'a> {
+    pub fn keys_in<'a>(&'a self, wrapped: &'a BTreeMap<Id, ByteBuf>) -> Keys<'a> {
         Keys { master: self, wrapped }
     }
 
@@ -159,6 +162,15 @@ impl MasterKey {
 }
 
 impl LogKey {
+    /// For an auditor's file.
+    pub fn expose(&self) -> &[u8; 32] {
+        &self.0.0
+    }
+
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(Secret(bytes))
+    }
+
     /// `previous` is the digest of the line before, which fixes the entry's place in its log.
     pub fn seal(&self, previous: Digest, entry: &[u8]) -> Vec<u8> {
         self.0.seal_once(LOG_ENTRY, &previous.0, &pad(entry))
@@ -169,7 +181,12 @@ impl LogKey {
     }
 }
 
-fn open_padded(key: &Secret, purpose: &str, context: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn open_padded(
+    key: &Secret,
+    purpose: &str,
+    context: &[u8],
+    sealed: &[u8],
+) -> Option<Vec<u8>> {
     let padded = key.open_once(purpose, context, sealed)?;
     Some(padded[..unpadded_length(&padded)?].to_vec())
 }
@@ -184,6 +201,12 @@ pub struct Keys<'a> {
 impl Keys<'_> {
     pub fn column_key(&self, id: Id) -> Result<ColumnKey, Fault> {
         Ok(ColumnKey { secret: self.unwrap(COLUMN_KEY, id)?, database: self.master.database })
+    }
+
+    pub fn column_keys(&self, ids: impl Iterator<Item = Id>) -> Result<ColumnKeys, Fault> {
+        let mut different = BTreeSet::new();
+        different.extend(ids);
+        different.into_iter().map(|id| Ok((id, self.column_key(id)?))).collect()
     }
 
     pub fn cryptobox(&self, column: &Column) -> Result<Box<dyn Cryptobox>, Fault> {

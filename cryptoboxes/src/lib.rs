@@ -16,6 +16,7 @@ mod keys;
 pub mod keywords;
 mod ope;
 mod ore;
+pub mod parts;
 mod plain;
 pub mod routing;
 mod s2v;

@@ -30,6 +30,7 @@ mod shared;
 mod sources;
 mod spill;
 mod task;
+mod windows;
 
 use std::sync::Arc;
 

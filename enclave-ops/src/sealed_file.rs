@@ -244,6 +244,10 @@ impl SealedFile {
     }
 
     async fn ask(&self, mut ranges: Vec<Range<u64>>) -> Result<Bytes, Fault> {
+        if let Some(held) = &self.split.held {
+            let parts = ranges.iter().map(|it| &held[index(it.start)..index(it.end)]);
+            return Ok(Vec::from_iter(parts).concat().into());
+        }
         ranges.dedup_by(|next, last| {
             let follows = last.end == next.start;
             last.end = if follows { next.end } else { last.end };

@@ -19,7 +19,7 @@ use crate::memory::JobMemory;
 use crate::shared::SharedRows;
 use crate::sources::Sources;
 use crate::spill::Spills;
-use crate::{merge_joins, optimizer};
+use crate::{merge_joins, optimizer, windows};
 
 /// The resolver's columns take one part in this many of the job's memory.
 const RESOLVER_SHARE: usize = 4;
@@ -80,7 +80,7 @@ async fn physical_plan(
     has_key_filters: bool,
 ) -> Result<Plan> {
     let plan = prepare(&decode(plan, state, sources.clone())?, state).await?;
-    if has_key_filters { optimizer::add_key_filters(plan) } else { Ok(plan) }
+    windows::by_partition(if has_key_filters { optimizer::add_key_filters(plan)? } else { plan })
 }
 
 /// A session whose caches and spill files end with the job.

@@ -18,7 +18,7 @@ use crate::host_input::{HostInput, HostInputTable};
 use crate::host_link::HostLink;
 use crate::job::{Distance, Job, Settings, Source};
 use crate::resolver::Resolver;
-use crate::scan::{Narrowing, ScanLedger, SealedTable};
+use crate::scan::{Files, Narrowing, PartedFiles, ScanLedger, SealedTable};
 use crate::sealed_file::{SealedFile, Tables};
 use crate::selection::Selector;
 use crate::shared::{SharedRows, SharedTable};
@@ -31,6 +31,7 @@ const AHEAD_SHARE: usize = 4;
 pub(crate) struct Sources {
     sources: Vec<Source>,
     tables: Tables,
+    parted: BTreeMap<u32, Arc<PartedFiles>>,
     resolver: Arc<Resolver>,
     host: Arc<HostLink>,
     settings: Settings,
@@ -47,8 +48,13 @@ impl Sources {
     pub fn new(job: Job, host: &Arc<HostLink>, lease: &Arc<Lease>, resolver_bytes: usize) -> Self {
         let file = |split| Arc::new(SealedFile::new(split, host.clone(), lease.clone()));
         let tables = job.tables.into_iter().map(|splits| splits.into_iter().map(file).collect());
+        let parted = job.parted.into_iter().map(|(number, table)| {
+            let (host, lease, settings) = (host.clone(), lease.clone(), job.settings);
+            (number, Arc::new(PartedFiles { table, host, lease, settings }))
+        });
         Self {
             sources: job.sources,
+            parted: parted.collect(),
             tables: tables.collect(),
             resolver: Arc::new(Resolver::new(resolver_bytes, job.settings.partitions as usize)),
             host: host.clone(),
@@ -85,7 +91,8 @@ impl plan::Tables for Sources {
                     |condition| Selector { condition, columns: columns.clone(), tables, settings };
                 let selection = condition.map(selector).map(Narrowing::Selection);
                 let narrowing = search.map(Narrowing::Search).or(selection);
-                let files = &self.tables[table as usize];
+                let listed = Files::Listed(&self.tables[table as usize]);
+                let files = self.parted.get(&table).cloned().map_or(listed, Files::Parted);
                 let ledger = Arc::new(ScanLedger::new(number, files, narrowing));
                 lock(&self.ledgers).insert(number, ledger.clone());
                 Arc::new(SealedTable {

@@ -89,14 +89,14 @@ async fn execute(
     // Sent even if empty: it carries the schema.
     rows.emit(&pending).await?;
 
-    let ledgers = lock(&sources.ledgers);
+    let (ledgers, mut splits) = (lock(&sources.ledgers).clone(), Vec::new());
+    for (scan, ledger) in ledgers {
+        splits.extend(ledger.all().await?.accounts(monitors.stopped_early(scan)));
+    }
     let inputs = lock(&sources.inputs);
     Ok(Account {
         outputs: output.sent(),
-        splits: ledgers
-            .iter()
-            .flat_map(|(&scan, ledger)| ledger.accounts(ledger.all(), monitors.stopped_early(scan)))
-            .collect(),
+        splits,
         senders: inputs
             .iter()
             .filter(|input| input.heard.load(Ordering::Relaxed))

@@ -19,6 +19,8 @@ pub(crate) struct Engine {
     /// The default of `veilql.memory_limit`.
     pub memory_bytes: u64,
     pub split_rows: usize,
+    /// The most splits of one table that a cluster's job lists.
+    pub listed_splits: usize,
     pub never_caches: bool,
     pub limits: Option<StatementLimits>,
     pub own_files: OwnFiles,
@@ -29,6 +31,7 @@ pub(crate) struct Engine {
 
 /// A split is small below one part in this many of a full one.
 const SMALL_SPLIT_SHARE: usize = 32;
+const LISTED_SPLITS: usize = 4096;
 
 impl Engine {
     pub async fn connect(location: PathBuf, options: Options, create: bool) -> Result<Self> {
@@ -38,6 +41,7 @@ impl Engine {
         let own_files = location.own_files(&options)?;
         let distance = backend::distance(&location, &options);
         let (never_caches, memory_bytes) = (options.never_caches, options.usual_memory());
+        let listed_splits = options.listed_splits.unwrap_or(LISTED_SPLITS);
         let split_rows = options.split_rows.unwrap_or(SPLIT_ROWS);
         let (placement, threads, limits) =
             (options.placement, options.thread_count(), options.limits);
@@ -56,6 +60,7 @@ impl Engine {
             threads,
             memory_bytes,
             split_rows,
+            listed_splits,
             never_caches,
             limits,
             own_files,

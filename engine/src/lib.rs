@@ -51,6 +51,8 @@ mod storage;
 
 mod output;
 
+mod spool;
+
 mod options;
 
 mod keyring;
@@ -70,7 +72,8 @@ pub use api::{command, service};
 pub use error::{Error, ErrorKind, Result};
 pub use keyring::{KeySlot, SlotKind};
 pub use options::{Options, Placement};
-pub use output::{Attestation, ClusterWork, ExecutorWork, Integrity, Output, Receipt};
+pub use output::{Answer, Attestation, ClusterWork, ExecutorWork, Integrity, Output, Receipt};
+pub use spool::Batches;
 pub use sql::{LoadMode, LoadOptions, statements};
 pub use upkeep::{
     Audit, Backup, Commit, Compacted, Restored, Rotated, Rotation, Upgraded, VacuumOptions,

@@ -55,6 +55,8 @@ pub struct Options {
     token: Option<Zeroizing<String>>,
     tls_ca: Option<PathBuf>,
     sgx_policy: Option<PathBuf>,
+    author: Option<String>,
+    pub(crate) listed_splits: Option<usize>,
     pub(crate) sgx_root: Option<Vec<u8>>,
     pub(crate) danger_trust_emulated: bool,
     pub(crate) danger_plain_token: bool,
@@ -104,6 +106,12 @@ impl Options {
     /// The file of rollback pins. By default, `VEILQL_STATE` or `~/.local/state/veilql/state.json`.
     pub fn state(mut self, path: impl Into<PathBuf>) -> Self {
         self.state = Some(path.into());
+        self
+    }
+
+    /// Whom the history names for each commit. By default, `VEILQL_AUTHOR` or this process's user.
+    pub fn author(mut self, name: impl Into<String>) -> Self {
+        self.author = Some(name.into());
         self
     }
 
@@ -237,6 +245,11 @@ impl Options {
         })
     }
 
+    pub(crate) fn author_name(&self) -> String {
+        let named = self.author.clone().or_else(|| std::env::var("VEILQL_AUTHOR").ok());
+        named.filter(|name| !name.trim().is_empty()).unwrap_or_else(|| machine::USER.clone())
+    }
+
     pub(crate) fn sgx_policy_path(&self) -> Option<PathBuf> {
         self.sgx_policy.clone().or_else(|| variable("VEILQL_SGX_POLICY"))
     }
@@ -295,6 +308,12 @@ impl Options {
     /// Lets a test have many splits with few rows.
     pub fn split_rows(mut self, rows: usize) -> Self {
         self.split_rows = Some(rows.max(1));
+        self
+    }
+
+    /// Lets a test have a cluster read the manifest's parts for a table of more splits than this.
+    pub fn listed_splits(mut self, splits: usize) -> Self {
+        self.listed_splits = Some(splits);
         self
     }
 

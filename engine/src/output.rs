@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use serde::Serialize;
 use veilql_protocol::stage::{Account, SplitOutcome};
 
-use crate::Placement;
+use crate::{Batches, Placement, Result};
 
 /// How a selection of the host's is checked.
 const CHECK: &str = "counted and rechecked";
@@ -15,10 +15,10 @@ const CHECK: &str = "counted and rechecked";
 /// What a statement or a load gave. It exists only once verification has passed.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Output {
+pub struct Output<B = Vec<RecordBatch>> {
     /// `None` for a statement that returns no rows, such as CREATE TABLE.
     pub schema: Option<SchemaRef>,
-    pub batches: Vec<RecordBatch>,
+    pub batches: B,
     /// How many rows a statement or a load added, changed or deleted.
     pub rows_written: Option<u64>,
     /// What was assumed on the user's behalf, for them to read.
@@ -26,13 +26,23 @@ pub struct Output {
     pub receipt: Receipt,
 }
 
-impl Output {
-    pub(crate) fn empty(receipt: Receipt) -> Self {
-        Self { schema: None, batches: Vec::new(), rows_written: None, notices: Vec::new(), receipt }
+/// An [`Output`] whose rows need not fit in memory.
+pub type Answer = Output<Batches>;
+
+impl Answer {
+    /// Reads all the rows into memory.
+    pub fn collect(self) -> Result<Output> {
+        let Self { schema, batches, rows_written, notices, receipt } = self;
+        Ok(Output { schema, batches: batches.to_vec()?, rows_written, notices, receipt })
     }
 
-    pub(crate) fn rows(schema: SchemaRef, batches: Vec<RecordBatch>, receipt: Receipt) -> Self {
-        Self { schema: Some(schema), batches, ..Self::empty(receipt) }
+    pub(crate) fn empty(receipt: Receipt) -> Self {
+        let (schema, batches, rows_written, notices) = Default::default();
+        Self { schema, batches, rows_written, notices, receipt }
+    }
+
+    pub(crate) fn rows(schema: SchemaRef, batches: impl Into<Batches>, receipt: Receipt) -> Self {
+        Self { schema: Some(schema), batches: batches.into(), ..Self::empty(receipt) }
     }
 }
 
@@ -51,6 +61,9 @@ pub struct Receipt {
     pub danger_trust_emulated: bool,
     /// The number of the commit that was read, or made.
     pub snapshot: u64,
+    /// Those that `AT` clauses read tables from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_snapshots: Vec<u64>,
     /// Whether this client had no pin when it opened the database, so that the host may have
     /// withheld commits.
     pub trusted_on_first_use: bool,
@@ -84,6 +97,7 @@ impl Receipt {
             attestation: None,
             danger_trust_emulated: false,
             snapshot,
+            earlier_snapshots: Vec::new(),
             trusted_on_first_use: false,
             host_operators: Vec::new(),
             format_1_splits: 0,
@@ -128,12 +142,11 @@ impl Receipt {
 
     /// Adds in the work of the statement's earlier jobs.
     pub(crate) fn after(mut self, earlier: &Self) -> Self {
-        self.columns_read.extend_from_slice(&earlier.columns_read);
-        self.columns_read.sort_unstable();
-        self.columns_read.dedup();
-        self.host_operators.extend_from_slice(&earlier.host_operators);
-        self.host_operators.sort_unstable();
-        self.host_operators.dedup();
+        unite(&mut self.columns_read, &earlier.columns_read);
+        unite(&mut self.host_operators, &earlier.host_operators);
+        unite(&mut self.earlier_snapshots, &earlier.earlier_snapshots);
+        self.measurement = self.measurement.or_else(|| earlier.measurement.clone());
+        self.attestation = self.attestation.or_else(|| earlier.attestation.clone());
         if earlier.integrity == Integrity::HostComputed {
             self.integrity = Integrity::HostComputed;
         }
@@ -164,6 +177,12 @@ impl Receipt {
     }
 }
 
+fn unite<T: Clone + Ord>(own: &mut Vec<T>, other: &[T]) {
+    own.extend_from_slice(other);
+    own.sort_unstable();
+    own.dedup();
+}
+
 /// One line, for people.
 impl std::fmt::Display for Receipt {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -182,6 +201,7 @@ impl std::fmt::Display for Receipt {
             "; trusted stage: {stage}; snapshot {}; {} bytes to the client",
             self.snapshot, self.bytes_to_client
         )?;
+        self.earlier_snapshots.iter().try_for_each(|it| write!(f, "; read at snapshot {it}"))?;
         if self.format_1_splits > 0 {
             f.write_str("; splits in format 1, which a key's holder could forge until an upgrade")?;
         }

@@ -42,6 +42,13 @@ pub(crate) fn run<T: Send + 'static>(
     })
 }
 
+/// Starts a clean-up that nobody waits for.
+pub(crate) fn detach(work: impl Future<Output = ()> + Send + 'static) {
+    if let Ok(runtime) = &*RUNTIME {
+        runtime.spawn(work);
+    }
+}
+
 struct CancelOnDrop(Interrupt);
 
 impl Drop for CancelOnDrop {

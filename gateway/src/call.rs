@@ -3,11 +3,10 @@
 use std::net::SocketAddr;
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
 use tokio::sync::SemaphorePermit;
 use tonic::{Code, Request, Response, Status};
 use veilql::service::Session;
-use veilql::{ErrorKind, Output};
+use veilql::{Answer, ErrorKind};
 
 use crate::Gateway;
 use crate::callers::Admitted;
@@ -39,9 +38,11 @@ impl<'a> Call<'a> {
         let found = admitted.connection.as_ref();
         let found = found.map(|id| gateway.connections.find(id, admitted.caller)).transpose()?;
         let (connection, session) = found.unzip();
-        let session = session.flatten().unwrap_or_else(|| {
-            veilql::service::session(&gateway.database, admitted.role.clone(), gateway.log.clone())
-        });
+        let (role, log) = (admitted.role.clone(), gateway.log.clone());
+        let session = match session.flatten() {
+            Some(kept) => kept.under(role, log),
+            None => veilql::service::session(&gateway.database, role, log),
+        };
         let (peer, start) = (request.remote_addr(), Instant::now());
         Ok(Self {
             gateway,
@@ -59,17 +60,26 @@ impl<'a> Call<'a> {
         self.gateway.turns.acquire().await.map_err(internal)
     }
 
-    pub async fn sql(&self, text: &str, parameters: Option<RecordBatch>) -> Result<Output, Status> {
-        let output = self.session.sql(text, parameters).await.map_err(status)?;
-        if self.session.has_settings() {
+    /// The token file may have changed since the session was kept.
+    pub fn under_role(&self, session: &Session) -> Session {
+        session.under(self.admitted.role.clone(), self.gateway.log.clone())
+    }
+
+    /// Keeps the connection's session, if the work has left anything in it.
+    pub async fn run(
+        &self,
+        work: impl Future<Output = veilql::Result<Answer>>,
+    ) -> Result<Answer, Status> {
+        let (answer, session) = (work.await.map_err(status)?, &self.session);
+        if session.has_settings() || session.has_temporary_tables() || session.is_in_transaction() {
             let key = self.connection.ok_or_else(|| {
                 Status::failed_precondition(
-                    "SET would not last: the client must return the gateway's cookie, or its authorization header",
+                    "SET, BEGIN or a temporary table would not last: the client must return the gateway's cookie, or its authorization header",
                 )
             })?;
-            self.gateway.connections.keep(key, self.session.clone())?;
+            self.gateway.connections.keep(key, session.clone(), None)?;
         }
-        Ok(output)
+        Ok(answer)
     }
 
     /// Offers a new client its connection's id in both ways: JDBC keeps cookies, and ADBC takes up

@@ -1,93 +1,110 @@
 //! Whose each token is, and what it allows.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use serde::Deserialize;
-use serde_json::Value;
-use tonic::Status;
 use tonic::metadata::MetadataMap;
-use veilql::service::{Allowed, Role};
-use veilql_protocol::Fault;
-use veilql_remote::Tokens;
+use veilql::service::Role;
+use veilql_protocol::{Fault, lock};
 
 use crate::connections::COOKIE;
+use crate::token_file::{self, Grant, Grants, TokenHash, checked_hash, token_hash};
 
 pub struct Callers {
-    tokens: Tokens,
-    /// One for each token.
-    roles: Vec<Arc<Role>>,
+    /// It is read again for each call.
+    file: Option<PathBuf>,
+    /// The host knows its own token, and so no client may have that.
+    host_token: TokenHash,
+    /// What the file last held, and what that grants.
+    known: Mutex<(Vec<u8>, Arc<Grants>)>,
 }
 
 /// A call that has shown its token.
 #[derive(Clone)]
 pub(crate) struct Admitted {
-    pub caller: usize,
+    pub caller: TokenHash,
     pub role: Arc<Role>,
     pub token: String,
     /// What an earlier reply gave the client to carry.
     pub connection: Option<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Listed {
-    name: String,
-    token: String,
-    #[serde(default)]
-    write: bool,
-    #[serde(default)]
-    protect: bool,
-    tables: Value,
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Refusal {
+    /// Empty unless the token is known.
+    pub who: String,
+    pub why: &'static str,
 }
 
 impl Callers {
     /// One caller, who may do anything.
-    pub fn owner(token: &str) -> Result<Self, Fault> {
-        Ok(Self { tokens: Tokens::new(&[token.trim()])?, roles: vec![Arc::new(Role::owner())] })
+    pub fn owner(token: &str, host_token: &str) -> Result<Self, Fault> {
+        let grant = Grant { role: Arc::new(Role::owner()), expires: None };
+        Self::new(None, host_token, (Vec::new(), [(checked_hash(token.trim())?, grant)].into()))
     }
 
-    /// A token file, as `docs/gateway.md` describes it.
-    pub fn parse(json: &[u8]) -> Result<Self, Fault> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let listed: Vec<Listed> = serde_json::from_slice(json).map_err(|error| {
-            let why = match error.to_string() {
-                // It may quote a token.
-                why if why.contains('"') => format!("misplaced text at line {}", error.line()),
-                why => why,
-            };
-            Fault::unavailable(format!(
-                "expected JSON, a list of objects with name, token, tables, write and protect: {why}"
-            ))
-        })?;
-        let tokens: Vec<_> = listed.iter().map(|entry| entry.token.as_str()).collect();
-        if tokens.iter().collect::<BTreeSet<_>>().len() < tokens.len() {
-            return Err(Fault::unavailable("two entries have the same token"));
+    /// A change to the file holds from the next call on. A pipe is read once.
+    pub fn from_file(path: &Path, host_token: &str) -> Result<Self, Fault> {
+        let json = std::fs::read(path).map_err(Fault::unavailable)?;
+        let grants = token_file::parse(&json)?;
+        Self::new(path.is_file().then(|| path.to_owned()), host_token, (json, grants))
+    }
+
+    fn new(
+        file: Option<PathBuf>,
+        host_token: &str,
+        (json, grants): (Vec<u8>, Grants),
+    ) -> Result<Self, Fault> {
+        let callers =
+            Self { file, host_token: token_hash(host_token.trim()), known: Mutex::default() };
+        *lock(&callers.known) = (json, callers.vetted(grants)?);
+        Ok(callers)
+    }
+
+    fn vetted(&self, grants: Grants) -> Result<Arc<Grants>, Fault> {
+        let known =
+            "a client's token is VEILQL_TOKEN, which the host knows: it could read everything";
+        if grants.contains_key(&self.host_token) {
+            Err(Fault::unavailable(known))
+        } else {
+            Ok(grants.into())
         }
-        let roles = listed.iter().map(|Listed { name, write, protect, tables, .. }| {
-            let tables = allowed_tables(tables).ok_or_else(|| {
-                Fault::unavailable(format!(
-                    "the tables of {name:?} must be \"*\", or as {{\"a\": \"*\", \"b\": [\"column\"]}}"
-                ))
-            })?;
-            Ok(Arc::new(Role { name: name.clone(), write: *write, protect: *protect, tables }))
-        });
-        Ok(Self { tokens: Tokens::new(&tokens)?, roles: roles.collect::<Result<_, _>>()? })
     }
 
-    pub fn tokens(&self) -> Tokens {
-        self.tokens.clone()
+    /// A file that cannot be read grants nothing, since it may have been meant to revoke a token.
+    fn grants(&self) -> Result<Arc<Grants>, Fault> {
+        let json = self.file.as_ref().map(std::fs::read).transpose().map_err(Fault::unavailable)?;
+        let mut known = lock(&self.known);
+        if let Some(json) = json.filter(|json| *json != known.0) {
+            let grants = self.vetted(token_file::parse(&json)?)?;
+            *known = (json, grants);
+        }
+        Ok(known.1.clone())
     }
 
     /// Takes `Bearer TOKEN`, `Bearer TOKEN CONNECTION`, or Basic with the token as its password.
-    pub(crate) fn admit(&self, headers: &MetadataMap, tokens: &Tokens) -> Result<Admitted, Status> {
+    pub(crate) fn admit(&self, headers: &MetadataMap) -> Result<Admitted, Refusal> {
+        let refusal = |why| Refusal { who: String::new(), why };
         let header = headers.get("authorization").and_then(|value| value.to_str().ok());
-        let missing = || Status::unauthenticated("the gateway needs a token");
-        let (token, carried) = header.and_then(credentials).ok_or_else(missing)?;
-        let (caller, connection) =
-            (tokens.position(token.as_bytes())?, carried.or_else(|| cookie(headers)));
-        Ok(Admitted { caller, role: self.roles[caller].clone(), token, connection })
+        let (token, carried) =
+            header.and_then(credentials).ok_or(refusal("the gateway needs a token"))?;
+        let grants = self.grants().map_err(|fault| {
+            tracing::error!("the token file: {fault}");
+            refusal("the gateway cannot read its token file")
+        })?;
+        let caller = token_hash(&token);
+        let Grant { role, expires } = grants.get(&caller).ok_or(refusal("the token is wrong"))?;
+        if expires.is_some_and(|end| end <= SystemTime::now()) {
+            return Err(Refusal { who: role.name.clone(), why: "the token has expired" });
+        }
+        Ok(Admitted {
+            caller,
+            role: role.clone(),
+            token,
+            connection: carried.or_else(|| cookie(headers)),
+        })
     }
 }
 
@@ -108,45 +125,4 @@ fn cookie(headers: &MetadataMap) -> Option<String> {
     let lines = headers.get_all("cookie").into_iter().filter_map(|value| value.to_str().ok());
     let mut pairs = lines.flat_map(|line| line.split(';')).filter_map(|pair| pair.split_once('='));
     pairs.find(|(name, _)| name.trim() == COOKIE).map(|(_, value)| value.trim().to_owned())
-}
-
-fn allowed_tables(tables: &Value) -> Option<Allowed<BTreeMap<String, Allowed<BTreeSet<String>>>>> {
-    let columns = |columns: &Value| match columns {
-        all if all == "*" => Some(Allowed::All),
-        names => BTreeSet::deserialize(names).ok().map(Allowed::Only),
-    };
-    if tables == "*" {
-        return Some(Allowed::All);
-    }
-    let each = tables.as_object()?.iter().map(|(name, of)| Some((name.clone(), columns(of)?)));
-    each.collect::<Option<_>>().map(Allowed::Only)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const TOKEN: &str = "0123456789abcdef";
-
-    #[test]
-    fn a_token_file_that_could_be_misread_is_refused_without_quoting_a_token() {
-        let entry = |rest: &str| format!(r#"{{"name": "a", "token": "{TOKEN}"{rest}}}"#);
-        let good = entry(r#", "tables": "*""#);
-        assert!(Callers::parse(format!("\u{feff}[{good}]\r\n").as_bytes()).is_ok());
-        for (file, reason) in [
-            (format!("[{good}, {good}]"), "the same token"),
-            (format!("[{}]", entry("")), "missing field `tables`"),
-            (
-                format!("[{}]", entry(r#", "tables": "*", "writes": true"#)),
-                "unknown field `writes`",
-            ),
-            (format!("[{}]", entry(r#", "tables": "t""#)), "must be"),
-            (format!("[{}]", entry(r#", "tables": {"t": "c"}"#)), "must be"),
-            (format!("[\"{TOKEN}\"]"), "expected JSON"),
-            ("[]".to_owned(), "at least 16"),
-        ] {
-            let message = Callers::parse(file.as_bytes()).err().unwrap().message;
-            assert!(message.contains(reason) && !message.contains(TOKEN), "{message}");
-        }
-    }
 }

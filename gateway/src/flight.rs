@@ -16,20 +16,22 @@ use futures::stream::{self, BoxStream};
 use prost::Message;
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status, Streaming};
-use veilql_remote::{Guarded, Tokens};
+use veilql_remote::Guarded;
 
 use crate::Gateway;
 use crate::call::{Call, malformed};
 use crate::ingest::ingest;
 use crate::metadata::{self, unserved};
-use crate::statements::{Statement, encoded, no_transactions, receipt};
+use crate::statements::{Statement, encoded, receipt};
 use crate::upload::Upload;
 
-const ACTIONS: [(&str, &str); 4] = [
+const ACTIONS: [(&str, &str); 6] = [
     ("CreatePreparedStatement", "Plans a statement, and describes its parameters and result"),
     ("ClosePreparedStatement", "Does nothing: the gateway keeps no prepared statement"),
     ("CancelFlightInfo", "Discards a result. To stop a running statement, cancel its call"),
-    ("CloseSession", "Discards what SET has changed on this connection"),
+    ("BeginTransaction", "Starts a transaction, and gives its id"),
+    ("EndTransaction", "Commits a transaction, or rolls it back"),
+    ("CloseSession", "Discards this connection's settings, temporary tables and transactions"),
 ];
 /// A `CloseSessionResult` that says `CLOSED`; arrow-flight has no type for it.
 const SESSION_CLOSED: &[u8] = &[0x08, 0x01];
@@ -38,8 +40,12 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 impl Guarded for Gateway {
-    fn admit(&self, mut call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
-        let admitted = self.callers.admit(call.metadata(), tokens)?;
+    fn admit(&self, mut call: Request<()>) -> Result<Request<()>, Status> {
+        let admitted = self.callers.admit(call.metadata()).map_err(|refusal| {
+            let status = Status::unauthenticated(refusal.why);
+            self.refusals.note(refusal, call.remote_addr());
+            status
+        })?;
         call.extensions_mut().insert(admitted);
         Ok(call)
     }
@@ -82,7 +88,7 @@ impl FlightService for Gateway {
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
         let call = Call::begin(self, "fetch", &request)?;
         let rows = self.results.take(call.admitted.caller, request.into_inner());
-        call.finish(rows.map(|rows| rows.map(Ok).boxed()))
+        call.finish(rows.map(|rows| rows.boxed()))
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
@@ -91,18 +97,16 @@ impl FlightService for Gateway {
         let receipt = outcome.as_ref().ok().and_then(|(_, receipt)| receipt.clone());
         let result =
             outcome.map(|(result, _)| replies([PutResult { app_metadata: result.into() }]));
-        let mut response = call.finish(result)?;
-        if let Some(receipt) = receipt {
-            let receipt = MetadataValue::from_bytes(receipt.as_bytes());
-            response.metadata_mut().insert_bin("veilql-receipt-bin", receipt);
-        }
-        Ok(response)
+        Ok(with_receipt(call.finish(result)?, receipt))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
         let call = Call::begin(self, "action", &request)?;
-        let result = act(&call, request.into_inner()).await;
-        call.finish(result.map(|body| replies(body.map(arrow_flight::Result::new))))
+        let mut receipt = None;
+        let result = act(&call, request.into_inner(), &mut receipt).await;
+        let response =
+            call.finish(result.map(|body| replies(body.map(arrow_flight::Result::new))))?;
+        Ok(with_receipt(response, receipt))
     }
 
     async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
@@ -134,7 +138,7 @@ async fn query(call: &Call<'_>, descriptor: FlightDescriptor) -> Result<FlightIn
         Question::Sql(statement) => statement.query(call).await?,
         Question::Metadata(command) => {
             let (batch, caller) = (metadata::answer(call, *command).await?, call.admitted.caller);
-            call.gateway.results.hold(caller, batch.schema(), vec![batch], Bytes::new()).await?
+            call.gateway.results.hold(caller, batch.schema(), vec![batch].into(), Bytes::new())?
         }
     };
     Ok(info.with_descriptor(descriptor))
@@ -156,7 +160,7 @@ async fn put(
     let limit = call.gateway.limits.message_bytes;
     let output = match command(descriptor.cmd)? {
         Command::CommandStatementUpdate(update) => {
-            Statement::new(update.query, update.transaction_id)?.update(call).await?
+            Statement::new(update.query, update.transaction_id).update(call).await?
         }
         Command::CommandPreparedStatementUpdate(update) => {
             let statement = Statement::from_handle(update.prepared_statement_handle)?;
@@ -175,13 +179,17 @@ async fn put(
     Ok((DoPutUpdateResult { record_count }.encode_to_vec(), Some(receipt(&output)?)))
 }
 
-async fn act(call: &Call<'_>, action: Action) -> Result<Option<Vec<u8>>, Status> {
+async fn act(
+    call: &Call<'_>,
+    action: Action,
+    receipt_out: &mut Option<String>,
+) -> Result<Option<Vec<u8>>, Status> {
     match action.r#type.as_str() {
         "CreatePreparedStatement" => {
             let Command::ActionCreatePreparedStatementRequest(asked) = command(action.body)? else {
                 return Err(malformed("it is not a request to prepare"));
             };
-            let prepared = Statement::new(asked.query, asked.transaction_id)?.prepare(call).await?;
+            let prepared = Statement::new(asked.query, asked.transaction_id).prepare(call).await?;
             Ok(Some(prepared.as_any().encode_to_vec()))
         }
         "ClosePreparedStatement" => Ok(None),
@@ -197,8 +205,13 @@ async fn act(call: &Call<'_>, action: Action) -> Result<Option<Vec<u8>>, Status>
             call.connection.into_iter().for_each(|key| call.gateway.connections.close(key));
             Ok(Some(SESSION_CLOSED.to_vec()))
         }
-        "BeginTransaction" | "EndTransaction" | "BeginSavepoint" | "EndSavepoint" => {
-            Err(no_transactions())
+        "BeginTransaction" => Ok(Some(call.begin_transaction().await?.as_any().encode_to_vec())),
+        "EndTransaction" => {
+            let Command::ActionEndTransactionRequest(asked) = command(action.body)? else {
+                return Err(malformed("it is not a request to end a transaction"));
+            };
+            *receipt_out = Some(receipt(&call.end_transaction(asked).await?)?);
+            Ok(None)
         }
         other => Err(Status::unimplemented(format!("the gateway has no action {other:.80}"))),
     }
@@ -214,7 +227,7 @@ impl Question {
     fn decode(bytes: Bytes) -> Result<Self, Status> {
         match command(bytes)? {
             Command::CommandStatementQuery(query) => {
-                Statement::new(query.query, query.transaction_id).map(Self::Sql)
+                Ok(Self::Sql(Statement::new(query.query, query.transaction_id)))
             }
             Command::CommandPreparedStatementQuery(query) => {
                 Statement::from_handle(query.prepared_statement_handle).map(Self::Sql)
@@ -222,6 +235,14 @@ impl Question {
             other => Ok(Self::Metadata(Box::new(other))),
         }
     }
+}
+
+fn with_receipt<T>(mut response: Response<T>, receipt: Option<String>) -> Response<T> {
+    if let Some(receipt) = receipt {
+        let receipt = MetadataValue::from_bytes(receipt.as_bytes());
+        response.metadata_mut().insert_bin("veilql-receipt-bin", receipt);
+    }
+    response
 }
 
 fn command(bytes: Bytes) -> Result<Command, Status> {

@@ -5,19 +5,18 @@ use arrow::error::ArrowError;
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
 use tokio::sync::mpsc;
 use tonic::Status;
-use veilql::Output;
 use veilql::service::Existing;
+use veilql::{Answer, LoadOptions};
 
-use crate::call::{Call, internal, malformed, status};
+use crate::call::{Call, internal, malformed};
 use crate::metadata::{CATALOG, SCHEMA};
-use crate::statements::no_transaction;
 use crate::upload::Upload;
 
 pub(crate) async fn ingest(
     call: &Call<'_>,
     command: CommandStatementIngest,
     mut upload: Upload,
-) -> Result<Output, Status> {
+) -> Result<Answer, Status> {
     let existing = expectation(&command)?;
     let schema = upload.schema().await?.ok_or_else(|| malformed("it has no schema"))?;
     let _turn = call.gateway.ingests.acquire().await.map_err(internal)?;
@@ -29,8 +28,10 @@ pub(crate) async fn ingest(
         None => Some(Err(ArrowError::IpcError("the upload was cut short".to_owned()))),
     });
     let batches = RecordBatchIterator::new(batches.fuse(), schema);
-    let store =
-        async { call.session.ingest(command.table, batches, existing).await.map_err(status) };
+    let options =
+        if command.temporary { LoadOptions::new().temporary() } else { LoadOptions::new() };
+    let session = call.session_for(&command.transaction_id.unwrap_or_default())?;
+    let store = call.run(session.ingest(command.table, batches, existing, options));
     let receive = async move {
         loop {
             let batch = upload.batch().await?;
@@ -45,13 +46,12 @@ pub(crate) async fn ingest(
 }
 
 fn expectation(command: &CommandStatementIngest) -> Result<Existing, Status> {
-    no_transaction(command.transaction_id.as_deref())?;
     let other = |given: &Option<String>, own| given.as_ref().is_some_and(|name| name != own);
     if other(&command.catalog, CATALOG) || other(&command.schema, SCHEMA) {
         return Err(Status::not_found(format!("all tables are in {CATALOG}.{SCHEMA}")));
     }
-    if command.temporary || !command.options.is_empty() {
-        return Err(Status::unimplemented("ingest has no temporary tables, and takes no options"));
+    if !command.options.is_empty() {
+        return Err(Status::unimplemented("ingest takes no options"));
     }
     let options = command.table_definition_options.unwrap_or_default();
     match (options.if_not_exist(), options.if_exists()) {

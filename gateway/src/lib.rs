@@ -13,19 +13,28 @@ mod flight;
 mod ingest;
 mod metadata;
 mod portable;
+mod refusals;
 mod results;
 mod statements;
+mod token_file;
+mod transactions;
 mod upload;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use veilql::Database;
-use veilql::service::AuditLog;
+use veilql::service::{AuditLog, Role, Session};
 
 pub use callers::Callers;
 use connections::Connections;
+use refusals::Refusals;
 use results::Results;
+pub use token_file::token_hash;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct GatewayLimits {
@@ -35,6 +44,8 @@ pub struct GatewayLimits {
     pub concurrency: usize,
     /// Of all the results that wait to be fetched.
     pub result_bytes: usize,
+    /// After so long without a call, a transaction is rolled back and temporary tables are dropped.
+    pub idle: Duration,
 }
 
 pub struct Gateway {
@@ -45,22 +56,42 @@ pub struct Gateway {
     turns: Semaphore,
     /// Apart, since an ingest waits on its client, which may wait on a statement.
     ingests: Semaphore,
-    connections: Connections,
-    results: Results,
+    connections: Arc<Connections>,
+    results: Arc<Results>,
+    refusals: Arc<Refusals>,
+    _upkeep: JoinSet<()>,
 }
 
 impl Gateway {
-    /// Its listener must have [`Callers::tokens`].
+    /// Must be called inside a Tokio runtime.
     pub fn new(database: Database, callers: Callers, log: AuditLog, limits: GatewayLimits) -> Self {
+        let (log, refusals, mut upkeep) =
+            (Arc::new(log), Arc::<Refusals>::default(), JoinSet::new());
+        let (connections, results) =
+            (Arc::new(Connections::new()), Arc::new(Results::new(limits.result_bytes)));
+        let own = veilql::service::session(&database, Role::owner().into(), log.clone());
+        upkeep.spawn(refusals.clone().write_for_ever(own, log.clone()));
+        upkeep.spawn(sweep(connections.clone(), results.clone(), limits.idle));
         Self {
             database,
             callers,
-            log: Arc::new(log),
+            log,
             limits,
             turns: Semaphore::new(limits.concurrency),
             ingests: Semaphore::new(limits.concurrency),
-            connections: Connections::new(),
-            results: Results::new(limits.result_bytes),
+            connections,
+            results,
+            refusals,
+            _upkeep: upkeep,
         }
+    }
+}
+
+/// gRPC does not say when a client has gone, so what it left is freed by age.
+async fn sweep(connections: Arc<Connections>, results: Arc<Results>, idle: Duration) {
+    loop {
+        tokio::time::sleep(SWEEP_INTERVAL).await;
+        connections.idle(idle).iter().for_each(Session::expire);
+        results.drop_old();
     }
 }

@@ -91,7 +91,7 @@ fn sql_info(may_write: bool) -> Result<SqlInfoData, FlightError> {
         (FlightSqlServerSubstrait, false),
         (FlightSqlServerCancel, true),
         (FlightSqlServerBulkIngestion, true),
-        (FlightSqlServerIngestTransactionsSupported, false),
+        (FlightSqlServerIngestTransactionsSupported, true),
         (SqlDdlCatalog, false),
         (SqlDdlSchema, false),
         (SqlDdlTable, true),
@@ -105,7 +105,7 @@ fn sql_info(may_write: bool) -> Result<SqlInfoData, FlightError> {
         (SqlCorrelatedSubqueriesSupported, true),
         (SqlSelectForUpdateSupported, false),
         (SqlStoredProceduresSupported, false),
-        (SqlTransactionsSupported, false),
+        (SqlTransactionsSupported, true),
         (SqlSavepointsSupported, false),
         (SqlNamedParametersSupported, false),
         (SqlBatchUpdatesSupported, true),
@@ -113,7 +113,7 @@ fn sql_info(may_write: bool) -> Result<SqlInfoData, FlightError> {
         info.append(name, flag);
     }
     for (name, choice) in [
-        (FlightSqlServerTransaction, SqlSupportedTransaction::None as i32),
+        (FlightSqlServerTransaction, SqlSupportedTransaction::Transaction as i32),
         (SqlIdentifierCase, SqlSupportedCaseSensitivity::SqlCaseSensitivityLowercase as i32),
         (SqlNullOrdering, arrow_flight::sql::SqlNullOrdering::SqlNullsSortedHigh as i32),
     ] {

@@ -1,23 +1,26 @@
-//! Finished results, which wait for their caller to fetch them.
+//! Finished results, which wait for their caller to fetch them. A large one waits in a sealed file.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow_flight::encode::FlightDataEncoderBuilder;
+use arrow_flight::error::FlightError;
 use arrow_flight::sql::{ProstMessageExt, TicketStatementQuery};
 use arrow_flight::{FlightData, FlightEndpoint, FlightInfo, Ticket};
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, TryStreamExt, stream};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
+use veilql::Batches;
 use veilql_cryptoboxes::random_id;
 use veilql_protocol::lock;
 
-use crate::call::internal;
+use crate::call::{internal, status};
+use crate::portable;
+use crate::token_file::TokenHash;
 
 const KEPT_FOR: Duration = Duration::from_secs(60);
 const KIB: usize = 1 << 10;
@@ -27,11 +30,13 @@ pub(crate) struct Results {
     room: Arc<Semaphore>,
     limit: usize,
     /// By caller and ticket.
-    waiting: Mutex<HashMap<(usize, Bytes), Waiting>>,
+    waiting: Mutex<HashMap<(TokenHash, Bytes), Waiting>>,
 }
 
 struct Waiting {
-    messages: Vec<FlightData>,
+    schema: SchemaRef,
+    batches: Batches,
+    note: Bytes,
     room: OwnedSemaphorePermit,
     since: Instant,
 }
@@ -42,23 +47,17 @@ impl Results {
     }
 
     /// Returns where to fetch the rows. `note` travels as their `app_metadata`.
-    pub async fn hold(
+    pub fn hold(
         &self,
-        caller: usize,
+        caller: TokenHash,
         schema: SchemaRef,
-        batches: Vec<RecordBatch>,
+        batches: Batches,
         note: Bytes,
     ) -> Result<FlightInfo, Status> {
-        let rows = batches.iter().map(RecordBatch::num_rows).sum::<usize>();
-        let encoder = FlightDataEncoderBuilder::new().with_schema(schema.clone());
-        let encoder = encoder.with_metadata(note.clone()).build(stream::iter(batches).map(Ok));
-        let messages: Vec<_> = encoder.try_collect().await.map_err(internal)?;
-
-        // With no rows it takes no room, so the reply to a commit cannot fail here.
-        let bytes = messages.iter().map(|message| message.data_body.len()).sum::<usize>();
-        let mut waiting = lock(&self.waiting);
-        waiting.retain(|_, result| result.since.elapsed() < KEPT_FOR);
-        let room = (bytes.div_ceil(KIB).try_into().ok())
+        // With no rows it takes no room, so the reply to a commit without RETURNING cannot fail here.
+        let rows = batches.num_rows();
+        let bytes = if rows == 0 { 0 } else { batches.num_bytes() };
+        let room = (bytes.div_ceil(KIB as u64).try_into().ok())
             .and_then(|kib| self.room.clone().try_acquire_many_owned(kib).ok())
             .ok_or_else(|| {
                 Status::resource_exhausted(format!(
@@ -68,8 +67,14 @@ impl Results {
             })?;
         let handle = TicketStatementQuery { statement_handle: random_id().0.to_vec().into() };
         let ticket = Ticket::new(handle.as_any().encode_to_vec());
-        let result = Waiting { messages, room, since: Instant::now() };
-        waiting.insert((caller, ticket.ticket.clone()), result);
+        let result = Waiting {
+            schema: schema.clone(),
+            batches,
+            note: note.clone(),
+            room,
+            since: Instant::now(),
+        };
+        lock(&self.waiting).insert((caller, ticket.ticket.clone()), result);
 
         let info = FlightInfo::new().try_with_schema(&schema).map_err(internal)?;
         Ok(info
@@ -79,18 +84,26 @@ impl Results {
             .with_app_metadata(note))
     }
 
+    pub fn drop_old(&self) {
+        lock(&self.waiting).retain(|_, result| result.since.elapsed() < KEPT_FOR);
+    }
+
     /// A ticket works once. Its room is free when the stream is dropped.
     pub fn take(
         &self,
-        caller: usize,
+        caller: TokenHash,
         ticket: Ticket,
-    ) -> Result<impl Stream<Item = FlightData> + use<>, Status> {
+    ) -> Result<impl Stream<Item = Result<FlightData, Status>> + use<>, Status> {
         let found = lock(&self.waiting).remove(&(caller, ticket.ticket));
-        let Waiting { messages, room, .. } = found.ok_or_else(|| {
+        let Waiting { schema, batches, note, room, .. } = found.ok_or_else(|| {
             Status::not_found("the result was fetched or cancelled, or waited for over a minute")
         })?;
-        Ok(stream::iter(messages).inspect(move |_| {
+        let encoder =
+            FlightDataEncoderBuilder::new().with_schema(schema.clone()).with_metadata(note);
+        let batches = batches.iter().map(move |batch| {
             let _held = &room;
-        }))
+            Ok::<_, FlightError>(portable::batch(&batch.map_err(status)?, &schema)?)
+        });
+        Ok(encoder.build(stream::iter(batches)).map_err(Status::from))
     }
 }

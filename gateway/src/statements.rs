@@ -9,7 +9,7 @@ use arrow_flight::sql::ActionCreatePreparedStatementResult;
 use bytes::Bytes;
 use prost::Message;
 use tonic::Status;
-use veilql::Output;
+use veilql::Answer;
 use veilql_protocol::encoding::{from_ipc, to_ipc};
 
 use crate::call::{Call, internal, malformed, status};
@@ -26,11 +26,14 @@ pub(crate) struct Statement {
     /// As Arrow IPC, or empty.
     #[prost(bytes = "bytes", tag = "2")]
     parameters: Bytes,
+    /// Empty outside one.
+    #[prost(bytes = "bytes", tag = "3")]
+    transaction: Bytes,
 }
 
 impl Statement {
-    pub fn new(sql: String, transaction: Option<Bytes>) -> Result<Self, Status> {
-        no_transaction(transaction.as_deref()).map(|()| Self { sql, parameters: Bytes::new() })
+    pub fn new(sql: String, transaction: Option<Bytes>) -> Self {
+        Self { sql, parameters: Bytes::new(), transaction: transaction.unwrap_or_default() }
     }
 
     pub fn from_handle(handle: Bytes) -> Result<Self, Status> {
@@ -52,7 +55,8 @@ impl Statement {
         call: &Call<'_>,
     ) -> Result<ActionCreatePreparedStatementResult, Status> {
         let _turn = call.turn().await?;
-        let description = call.session.describe(&self.sql).await.map_err(status)?;
+        let description =
+            call.session_for(&self.transaction)?.describe(&self.sql).await.map_err(status)?;
         // An empty schema tells JDBC that the statement is an update.
         let result =
             description.result.map_or_else(Schema::empty, |it| portable::result_schema(&it));
@@ -63,24 +67,25 @@ impl Statement {
         })
     }
 
-    pub async fn update(&self, call: &Call<'_>) -> Result<Output, Status> {
+    pub async fn update(&self, call: &Call<'_>) -> Result<Answer, Status> {
         let _turn = call.turn().await?;
-        call.sql(&self.sql, self.values()?).await
+        call.run(call.session_for(&self.transaction)?.sql(&self.sql, self.values()?)).await
     }
 
     pub async fn query(&self, call: &Call<'_>) -> Result<FlightInfo, Status> {
-        let _turn = call.turn().await?;
-        let output = call.sql(&self.sql, self.values()?).await?;
+        let output = self.update(call).await?;
         let receipt = receipt(&output)?;
         let schema = output.schema.map_or_else(Schema::empty, |it| portable::result_schema(&it));
         let schema =
             Arc::new(schema.with_metadata([(RECEIPT_KEY.to_owned(), receipt.clone())].into()));
-        let batches = output.batches.into_iter().map(|batch| portable::batch(&batch, &schema));
-        let batches = batches.collect::<Result<_, _>>().map_err(internal)?;
-
-        let held = call.gateway.results.hold(call.admitted.caller, schema, batches, receipt.into());
-        let mut info = held.await?;
-        if let Some(written) = output.rows_written {
+        let has_rows = !schema.fields().is_empty();
+        let mut info = call.gateway.results.hold(
+            call.admitted.caller,
+            schema,
+            output.batches,
+            receipt.into(),
+        )?;
+        if let Some(written) = output.rows_written.filter(|_| !has_rows) {
             info.total_records = written.try_into().unwrap_or(-1);
         }
         Ok(info)
@@ -95,16 +100,8 @@ impl Statement {
     }
 }
 
-pub(crate) fn receipt(output: &Output) -> Result<String, Status> {
+pub(crate) fn receipt(output: &Answer) -> Result<String, Status> {
     serde_json::to_string(&output.receipt).map_err(internal)
-}
-
-pub(crate) fn no_transaction(id: Option<&[u8]>) -> Result<(), Status> {
-    if id.is_none_or(<[u8]>::is_empty) { Ok(()) } else { Err(no_transactions()) }
-}
-
-pub(crate) fn no_transactions() -> Status {
-    Status::unimplemented("there are no transactions: each statement is one atomic commit")
 }
 
 pub(crate) fn encoded(schema: &Schema) -> Result<Bytes, Status> {

@@ -1,11 +1,9 @@
 //! The top of the host's plan, where its rows cross to the trusted stage.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use arrow::array::{LargeBinaryArray, RecordBatch};
-use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::Schema;
 use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -15,22 +13,19 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
-use futures::{StreamExt, TryFutureExt, stream};
+use futures::{TryFutureExt, stream};
 use veilql_dialect::{Plan, operator, shown_as};
 use veilql_exec::raise;
+use veilql_protocol::host::Output;
 use veilql_protocol::stage::TrustedStage;
 
 use crate::port::Port;
 use crate::store::Store;
 
-static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
-    Arc::new(Schema::new(vec![Field::new("sealed", DataType::LargeBinary, false)]))
-});
-
 /// Runs a sealed job in the trusted stage, and feeds it.
 ///
 /// ```text
-///                    sealed frames, one a row
+///                    sealed frames, to the client
 ///                              ^
 ///  trusted stage  <-->    EnclaveExec    <--  sealed splits, from the store
 ///                          ^   ^   ^
@@ -39,8 +34,8 @@ static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 ///
 /// - **Input.** A child is started when the stage first asks for it, and may be left unfinished.
 ///   Its partitions are merged in any order; the order within one is kept.
-/// - **Output.** One partition, which only the client can open. It is held until the job ends.
-/// - **Memory.** The output, and one window of rows for each child.
+/// - **Output.** No rows. The frames are passed on as they come, and only the client can open them.
+/// - **Memory.** One window of rows for each child.
 /// - **Failure.** A failing child is reported to the stage, which fails the job inside its sealed
 ///   output. This node fails only if the stage refuses the job or stops.
 /// - **Leakage.** Which frames are read, which children are pulled and how far, the padded sizes of
@@ -50,6 +45,7 @@ pub struct EnclaveExec {
     inputs: Vec<Plan>,
     job: Bytes,
     stage: Arc<dyn TrustedStage>,
+    output: Arc<dyn Output>,
     store: Store,
     properties: Arc<PlanProperties>,
 }
@@ -59,15 +55,16 @@ impl EnclaveExec {
         inputs: Vec<Plan>,
         job: Bytes,
         stage: Arc<dyn TrustedStage>,
+        output: Arc<dyn Output>,
         store: Store,
     ) -> Self {
         let properties = PlanProperties::new(
-            EquivalenceProperties::new(SCHEMA.clone()),
+            EquivalenceProperties::new(Schema::empty().into()),
             Partitioning::UnknownPartitioning(1),
             EmissionType::Final,
             Boundedness::Bounded,
         );
-        Self { inputs, job, stage, store, properties: Arc::new(properties) }
+        Self { inputs, job, stage, output, store, properties: Arc::new(properties) }
     }
 }
 
@@ -79,20 +76,15 @@ impl ExecutionPlan for EnclaveExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let port = Arc::new(Port::new(&self.inputs, self.store.clone(), context));
+        let port =
+            Arc::new(Port::new(&self.inputs, self.store.clone(), self.output.clone(), context));
         let (stage, job) = (self.stage.clone(), self.job.clone());
         let frames = async move {
-            stage.run(job, port.clone()).await.map_err(raise)?;
-            Ok(stream::iter(port.take_output()).map(one_row))
+            stage.run(job, port).await.map_err(raise)?;
+            Ok(stream::empty())
         };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(SCHEMA.clone(), frames.try_flatten_stream())))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), frames.try_flatten_stream())))
     }
-}
-
-fn one_row(frame: Bytes) -> Result<RecordBatch> {
-    let column =
-        LargeBinaryArray::try_new(OffsetBuffer::from_lengths([frame.len()]), frame.into(), None)?;
-    Ok(RecordBatch::try_new(SCHEMA.clone(), vec![Arc::new(column)])?)
 }
 
 shown_as!(EnclaveExec, |self| "EnclaveExec: job=sealed, inputs={}", self.inputs.len());

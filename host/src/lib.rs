@@ -21,9 +21,8 @@ mod store;
 mod token_file;
 mod token_scan;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -33,7 +32,7 @@ use datafusion::physical_plan::{collect, displayable, execute_stream};
 use veilql_exec::{fault_of, plan, raise, session_config};
 use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
-use veilql_protocol::host::{Executed, Host, HostPlan, Listed};
+use veilql_protocol::host::{Executed, Host, HostPlan, Listed, Output};
 use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::selection::TokenSplit;
 use veilql_protocol::stage::{HostPort, TrustedStage};
@@ -56,7 +55,7 @@ pub struct LocalHost {
 /// The physical plan that a host would run. Nothing is read or sent.
 pub async fn explain(plan: HostPlan, stage: Arc<dyn TrustedStage>) -> Result<String> {
     let host = LocalHost::new(Store::empty(), None).map_err(raise)?;
-    let (plan, _) = host.prepare(plan, Bytes::new(), stage, &host.store).await?;
+    let (plan, _) = host.prepare(plan, Bytes::new(), (stage, unused()), &host.store).await?;
     Ok(displayable(plan.as_ref()).indent(false).to_string())
 }
 
@@ -68,7 +67,7 @@ impl LocalHost {
 
     /// For a cluster's executor: serves a job's sealed splits, selections and spills.
     pub fn port(&self) -> Arc<dyn HostPort> {
-        Arc::new(port::Port::new(&[], self.store.clone(), self.template.task_ctx()))
+        Arc::new(port::Port::new(&[], self.store.clone(), unused(), self.template.task_ctx()))
     }
 
     /// For a cluster's executor: the tokens of the split at `position` in its table.
@@ -89,7 +88,7 @@ impl LocalHost {
         &self,
         plan: HostPlan,
         job: Bytes,
-        stage: Arc<dyn TrustedStage>,
+        (stage, output): (Arc<dyn TrustedStage>, Arc<dyn Output>),
         store: &Store,
     ) -> Result<(Plan, SessionState)> {
         let mut state = self.template.clone();
@@ -105,7 +104,7 @@ impl LocalHost {
             admission::check_operators(&input)?;
             inputs.push(plan::prepare(&key_codes::rewrite(input)?, &state).await?);
         }
-        Ok((Arc::new(EnclaveExec::new(inputs, job, stage, store.clone())), state))
+        Ok((Arc::new(EnclaveExec::new(inputs, job, stage, output, store.clone())), state))
     }
 }
 
@@ -136,27 +135,23 @@ impl Host for LocalHost {
         plan: Bytes,
         job: Bytes,
         stage: Option<Arc<dyn TrustedStage>>,
+        output: Arc<dyn Output>,
     ) -> Result<Executed, Fault> {
         let stage =
             stage.ok_or_else(|| Fault::internal("only a server has an enclave of its own"))?;
         let (plan, store) = (from_cbor(&plan)?, self.store.counting());
         let run = async {
-            let (plan, state) = self.prepare(plan, job, stage, &store).await?;
+            let (plan, state) = self.prepare(plan, job, (stage, output), &store).await?;
             collect(plan, state.task_ctx()).await
         };
-        let batches = run.await.map_err(|error| fault_of(&error))?;
-        let frames = batches.iter().map(|batch| batch.column(0).as_binary::<i64>());
-        let frames = frames.map(|frame| Bytes::from_owner(Frame(frame.values().clone()))).collect();
-        Ok(Executed { frames, bytes_fetched: Some(store.bytes_read()) })
+        run.await.map_err(|error| fault_of(&error))?;
+        Ok(Executed { bytes_fetched: Some(store.bytes_read()) })
     }
 }
 
-struct Frame(arrow::buffer::Buffer);
-
-impl AsRef<[u8]> for Frame {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
+/// For a job whose frames do not come this way.
+fn unused() -> Arc<dyn Output> {
+    Arc::new(Mutex::new(Vec::new()))
 }
 
 #[cfg(test)]
@@ -187,8 +182,10 @@ mod tests {
         let plan = to_cbor(&HostPlan { inputs, tables: Vec::new(), partitions: 1 }).unwrap();
 
         let host = LocalHost::new(Store::empty(), None).unwrap();
-        let fault =
-            host.execute(plan.into(), Bytes::new(), Some(Arc::new(Idle))).await.unwrap_err();
+        let fault = host
+            .execute(plan.into(), Bytes::new(), Some(Arc::new(Idle)), unused())
+            .await
+            .unwrap_err();
         assert!(fault.message.contains("its own store's tokens"), "{fault}");
 
         // Were the plan let through, it would still find no file system.

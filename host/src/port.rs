@@ -1,6 +1,6 @@
 //! Answers the trusted stage's requests during one job.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,11 +12,12 @@ use futures::TryStreamExt;
 use tokio::sync::Semaphore;
 use veilql_dialect::Plan;
 use veilql_exec::fault_of;
+use veilql_protocol::Fault;
 use veilql_protocol::encoding::{to_cbor, to_ipc};
+use veilql_protocol::host::Output;
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::selection::pack_rows;
 use veilql_protocol::stage::{HostPort, Request};
-use veilql_protocol::{Fault, lock};
 
 use crate::selection;
 use crate::selectivity::estimated_rows;
@@ -34,7 +35,7 @@ pub(crate) struct Port {
     /// A selection holds a column of a split's tokens in memory.
     selections: Semaphore,
     spills: SpillFiles,
-    output: Mutex<Vec<Bytes>>,
+    output: Arc<dyn Output>,
 }
 
 struct Input {
@@ -43,7 +44,12 @@ struct Input {
 }
 
 impl Port {
-    pub fn new(inputs: &[Plan], store: Store, context: Arc<TaskContext>) -> Self {
+    pub fn new(
+        inputs: &[Plan],
+        store: Store,
+        output: Arc<dyn Output>,
+        context: Arc<TaskContext>,
+    ) -> Self {
         let inputs =
             inputs.iter().map(|plan| Input { plan: plan.clone(), stream: Default::default() });
         Self {
@@ -52,12 +58,8 @@ impl Port {
             selections: Semaphore::new(context.session_config().target_partitions() + 1),
             context,
             spills: SpillFiles::default(),
-            output: Mutex::default(),
+            output,
         }
-    }
-
-    pub fn take_output(&self) -> Vec<Bytes> {
-        std::mem::take(&mut lock(&self.output))
     }
 
     fn input(&self, input: u32) -> Result<&Input, Fault> {
@@ -74,6 +76,10 @@ impl HostPort for Port {
             Request::Read { split, ranges } => {
                 let mut parts = self.store.read(ObjectName::Sealed(split), &ranges).await?;
                 Ok(if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() })
+            }
+            Request::Part(id) => {
+                let missing = || Fault::integrity(format!("{} is missing", ObjectName::Part(id)));
+                self.store.get(ObjectName::Part(id)).await?.ok_or_else(missing)
             }
             Request::Select { tokens, test } => {
                 let _turn = self.selections.acquire().await;
@@ -98,10 +104,7 @@ impl HostPort for Port {
                     to_ipc(&window[0].schema(), &window)?.into()
                 })
             }
-            Request::Emit => {
-                lock(&self.output).push(payload);
-                Ok(Bytes::new())
-            }
+            Request::Emit => self.output.emit(payload).await.map(|()| Bytes::new()),
             Request::Spill { .. } | Request::Unspill { .. } | Request::Discard { .. } => {
                 self.spills.answer(&request, &payload)
             }

@@ -1,6 +1,6 @@
 //! Turns a placed plan into the job and the host's plan.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use datafusion::catalog::cte_worktable::CteWorkTable;
@@ -14,11 +14,10 @@ use veilql_cryptoboxes::{Keys, random_id};
 use veilql_enclave_ops::job::{Condition, Job, ROW_REFERENCE, SemiJoin, Settings, Source};
 use veilql_exec::plan::{NumberedTable, encode, provider_of};
 use veilql_exec::raise;
-use veilql_protocol::Fault;
 use veilql_protocol::host::HostPlan;
 use veilql_protocol::layout::Format;
 
-use crate::split_keys::{Opened, SplitKeys, token_split, uses_statistics};
+use crate::opened::Opened;
 use crate::subtree::{HostInput, TokenTable};
 use crate::table::{numbered, ordinal, projection};
 use crate::{Assembled, Due, StoredTable, inline, shared};
@@ -53,8 +52,15 @@ pub(crate) async fn assemble(
         parts.sources[number] = Source::Inline(inline::evaluate(original, state).await?.into());
     }
 
-    let mut keys = SplitKeys::new(keys, settings);
-    let tables = parts.opened.iter().map(|opened| keys.of_table(opened));
+    let (mut tables, mut parted) = (Vec::new(), BTreeMap::new());
+    for (number, opened) in (0..).zip(&parts.opened) {
+        if opened.is_parted(settings) {
+            parted.insert(number, opened.parted(keys).map_err(raise)?);
+            tables.push(Vec::new());
+        } else {
+            tables.push(opened.listed(keys, settings).map_err(raise)?);
+        }
+    }
     let splits = parts.opened.iter().flat_map(|opened| &opened.stored.table().splits);
     let job = Job {
         id: random_id(),
@@ -62,7 +68,8 @@ pub(crate) async fn assemble(
         plan,
         shared,
         sources: parts.sources,
-        tables: tables.collect::<Result<_, Fault>>().map_err(raise)?,
+        tables,
+        parted,
         settings,
         assignment: None,
     };
@@ -142,7 +149,7 @@ impl Parts {
             return Ok(Some(Source::Sealed { table, columns, search, condition }));
         }
         let Some(input) = provider_of::<HostInput>(scan) else { return Ok(None) };
-        let columns = input.columns(|stored, column| self.open(stored, &[column]))?;
+        let columns = input.columns(|stored, column| self.open_whole(stored, &[column]))?;
         let plan =
             encode(&input.plan.clone().transform_up(|node| self.number_for_host(node)).data()?)?;
         let number = ordinal(self.host.inputs.len())?;
@@ -156,7 +163,7 @@ impl Parts {
         let is_narrowed = stored.search.is_some() || !stored.conditions.is_empty();
         let is_clustered = table.cluster_by.iter().any(|column| columns.contains(column));
         for split in &table.splits {
-            let may_skip = is_narrowed || is_clustered && uses_statistics(split, self.settings);
+            let may_skip = is_narrowed || is_clustered && self.settings.uses_statistics(split);
             let is_wanted = split.columns.iter().any(|stored| columns.contains(&stored.column));
             self.due.splits.insert((scan, split.id), is_wanted && !may_skip);
         }
@@ -172,7 +179,7 @@ impl Parts {
         self.opened[table as usize].selected.extend(condition.leaves().iter().map(|leaf| leaf.0));
         let mut open_small = |join: &SemiJoin<StoredTable>| {
             let tested = join.filter.leaves().into_iter().map(|(column, _)| column);
-            let small = self.open(&join.table, &Vec::from_iter(tested.chain([join.key])))?;
+            let small = self.open_whole(&join.table, &Vec::from_iter(tested.chain([join.key])))?;
             self.opened[small as usize].selected.insert(join.key);
             Ok(small)
         };
@@ -184,13 +191,25 @@ impl Parts {
         let known =
             self.opened.iter().position(|it| std::ptr::eq(it.stored.table(), stored.table()));
         let number = known.unwrap_or_else(|| {
-            let (columns, searched, selected) = Default::default();
-            self.opened.push(Opened { stored: stored.clone(), columns, searched, selected });
+            let (columns, searched, selected, is_needed_whole) = Default::default();
+            self.opened.push(Opened {
+                stored: stored.clone(),
+                columns,
+                searched,
+                selected,
+                is_needed_whole,
+            });
             self.opened.len() - 1
         });
         self.opened[number].columns.extend(columns);
         self.note_read(stored, columns);
         ordinal(number)
+    }
+
+    fn open_whole(&mut self, stored: &StoredTable, columns: &[u32]) -> Result<u32> {
+        let number = self.open(stored, columns)?;
+        self.opened[number as usize].is_needed_whole = true;
+        Ok(number)
     }
 
     fn note_read(&mut self, stored: &StoredTable, columns: &[u32]) {
@@ -215,7 +234,7 @@ impl Parts {
         let columns: Vec<_> =
             projection(scan).into_iter().filter_map(|index| tokens.columns[index]).collect();
         self.note_read(&tokens.stored, &columns);
-        let splits = tokens.stored.table().splits.iter().map(|split| token_split(split, &columns));
+        let splits = tokens.stored.table().splits.iter().map(|split| split.token_split(&columns));
         self.host.tables.push(splits.collect::<Result<_, _>>().map_err(raise)?);
         numbered(scan, self.host.tables.len() - 1).map(Transformed::yes)
     }

@@ -32,7 +32,7 @@ pub(crate) fn boxes(
     encoding: Encoding,
     keys: Keys,
 ) -> Result<Arc<[Ore]>, Fault> {
-    let of_split = |split: &Split| {
+    let of_split = |split: &Arc<Split>| {
         let address = KeyAddress { table: table.id, column: Some(column.id), split: split.id };
         Ok(keys.column_key(split.key_of(column).unwrap_or(column.key))?.ore(address, encoding))
     };

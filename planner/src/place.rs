@@ -174,8 +174,8 @@ impl<'a> Placer<'a> {
     fn scan(&mut self, scan: &TableScan) -> Result<Option<Subtree>> {
         let Some(stored) = StoredTable::of(scan) else { return Ok(None) };
         let has_tokens = stored.table().columns.iter().any(|it| it.protection.is_in_token_file());
-        // An index is read by the trusted stage, and keeps the result `verified`.
-        if !has_tokens || stored.search.is_some() {
+        // The trusted stage reads an index, and alone knows which rows are listed as deleted.
+        if !has_tokens || stored.search.is_some() || !stored.table().deleted.is_empty() {
             return Ok(None);
         }
         let name = self.name("s");

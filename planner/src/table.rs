@@ -74,6 +74,7 @@ impl StoredTable {
             // No split has the column, so this is never unwrapped.
             key: Id([0; 16]),
             protection: Protection::Sealed,
+            default: None,
         });
         Self::unlisted(table)
     }

@@ -1,16 +1,16 @@
 //! What the client asks of the host. The host sees all of it, and may answer with anything.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::Fault;
 use crate::name::{Directory, ObjectName};
 use crate::selection::TokenSplit;
 use crate::stage::TrustedStage;
+use crate::{Fault, lock};
 
 /// The untrusted party. Every byte that the client gives it passes through these calls.
 #[async_trait]
@@ -37,13 +37,26 @@ pub trait Host: Send + Sync {
         plan: Bytes,
         job: Bytes,
         stage: Option<Arc<dyn TrustedStage>>,
+        output: Arc<dyn Output>,
     ) -> Result<Executed, Fault>;
+}
+
+/// Takes the trusted stage's sealed frames as they come, so that nobody holds them all.
+#[async_trait]
+pub trait Output: Send + Sync {
+    async fn emit(&self, frame: Bytes) -> Result<(), Fault>;
+}
+
+#[async_trait]
+impl Output for Mutex<Vec<Bytes>> {
+    async fn emit(&self, frame: Bytes) -> Result<(), Fault> {
+        lock(self).push(frame);
+        Ok(())
+    }
 }
 
 #[derive(Debug)]
 pub struct Executed {
-    /// The trusted stage's sealed output.
-    pub frames: Vec<Bytes>,
     /// What was read from the store, if the host's operators ran in the caller's process.
     pub bytes_fetched: Option<u64>,
 }

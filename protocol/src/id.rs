@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Id(#[serde(with = "serde_bytes")] pub [u8; 16]);
 
 /// A BLAKE3 hash.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Digest(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
 impl Digest {

@@ -38,9 +38,10 @@ pub const LOOKUP_PAGE_ROWS: u32 = 1024;
 pub enum ObjectKind {
     Manifest = 1,
     Sealed = 2,
+    Part = 3,
 }
 
-/// The first bytes of a manifest or a sealed split.
+/// The first bytes of a manifest, one of its parts or a sealed split.
 pub fn header(format: Format, kind: ObjectKind) -> [u8; HEADER_BYTES] {
     let mut header = *b"VEILQL\0\0\0\0";
     header[6..8].copy_from_slice(&(format as u16).to_be_bytes());

@@ -2,7 +2,7 @@
 //!
 //! | Boundary | Module | Versioned by |
 //! |---|---|---|
-//! | client and store | [`name`], [`manifest`], [`layout`], [`hash_tree`], [`canonical`], [`counts`], [`words`], [`ore`] | [`layout::Format`] |
+//! | client and store | [`name`], [`manifest`], [`parts`], [`history`], [`layout`], [`hash_tree`], [`canonical`], [`counts`], [`words`], [`ore`] | [`layout::Format`] |
 //! | client and host | [`host`] | [`PROTOCOL_VERSION`] |
 //! | client and cluster | [`cluster`] | [`PROTOCOL_VERSION`] |
 //! | host and trusted stage | [`stage`] and [`selection`], carried by [`link`] for an enclave | [`PROTOCOL_VERSION`] |
@@ -18,6 +18,7 @@ pub mod counts;
 pub mod encoding;
 mod fault;
 pub mod hash_tree;
+pub mod history;
 pub mod host;
 mod id;
 pub mod layout;
@@ -25,6 +26,7 @@ pub mod link;
 pub mod manifest;
 pub mod name;
 pub mod ore;
+pub mod parts;
 pub mod selection;
 pub mod stage;
 pub mod values;
@@ -34,7 +36,7 @@ pub use fault::{Fault, FaultKind, with_causes};
 pub use id::{Digest, Id};
 
 /// Raised whenever a message, or the DataFusion version that plans are serialised with, changes.
-pub const PROTOCOL_VERSION: u32 = 6;
+pub const PROTOCOL_VERSION: u32 = 7;
 
 /// Locks a mutex whose contents stay consistent even if a holder panicked.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

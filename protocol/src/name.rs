@@ -11,6 +11,8 @@ pub enum ObjectName {
     Manifest(u64),
     Sealed(Id),
     Tokens(Id),
+    /// A part of one or more manifests.
+    Part(Id),
     Lease(Lease),
     /// An object on its way into a folder.
     Staged(Id),
@@ -54,17 +56,17 @@ impl ObjectName {
     pub fn directory(self) -> Directory {
         match self {
             Self::Manifest(_) => Directory::Manifests,
-            Self::Sealed(_) | Self::Tokens(_) => Directory::Data,
+            Self::Sealed(_) | Self::Tokens(_) | Self::Part(_) => Directory::Data,
             Self::Lease(_) => Directory::Leases,
             Self::Staged(_) => Directory::Staged,
             Self::Recovery(_) => Directory::Keys,
         }
     }
 
-    /// The split that it is a part of.
-    pub fn split(self) -> Option<Id> {
+    /// What a manifest knows it by, if it is a part or belongs to a split.
+    pub fn data_id(self) -> Option<Id> {
         match self {
-            Self::Sealed(split) | Self::Tokens(split) => Some(split),
+            Self::Sealed(id) | Self::Tokens(id) | Self::Part(id) => Some(id),
             _ => None,
         }
     }
@@ -76,6 +78,7 @@ impl ObjectName {
         let name = match parts[..] {
             [split, "sealed"] => Self::Sealed(id(split)?),
             [split, "tokens"] => Self::Tokens(id(split)?),
+            [part, "part"] => Self::Part(id(part)?),
             [copy, "recovery"] => Self::Recovery(id(copy)?),
             [base, writer, renewal] => Self::Lease(Lease {
                 base: base.parse().ok()?,
@@ -96,6 +99,7 @@ impl fmt::Display for ObjectName {
             Self::Manifest(number) => write!(f, "{number:020}"),
             Self::Sealed(split) => write!(f, "{split}.sealed"),
             Self::Tokens(split) => write!(f, "{split}.tokens"),
+            Self::Part(part) => write!(f, "{part}.part"),
             Self::Lease(Lease { base, writer, renewal }) => write!(f, "{base}.{writer}.{renewal}"),
             Self::Staged(id) => write!(f, "{id}"),
             Self::Recovery(id) => write!(f, "{id}.recovery"),
@@ -117,6 +121,7 @@ mod tests {
             Manifest(u64::MAX),
             Sealed(id),
             Tokens(id),
+            Part(id),
             lease,
             Staged(id),
             Recovery(id),

@@ -33,6 +33,8 @@ pub trait HostPort: Send + Sync {
 pub enum Request {
     /// These ranges of a sealed split, joined together.
     Read { split: Id, ranges: Vec<Range<u64>> },
+    /// A whole part of the manifest.
+    Part(Id),
     /// The rows whose tokens pass, ascending and [packed](crate::selection::pack_rows).
     Select { tokens: Box<TokenSource>, test: TokenTest },
     /// The tokens of these rows, as a CBOR array. The stage has no key to make them.

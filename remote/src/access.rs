@@ -10,7 +10,7 @@ use veilql_protocol::Fault;
 const SHORTEST_TOKEN: usize = 16;
 
 /// The bearer tokens that a server accepts, as hashes. BLAKE3's compare in constant time, and hide
-/// a token's length as well.
+/// a token's length as well. They are needed on loopback too, which every user of the machine can reach.
 #[derive(Clone)]
 pub struct Tokens(Vec<blake3::Hash>);
 
@@ -56,8 +56,6 @@ pub struct TlsIdentity {
 
 pub struct Access {
     pub tls: Option<TlsIdentity>,
-    /// Needed on loopback too, which every user of the machine can reach.
-    pub tokens: Tokens,
     /// Lets the server listen beyond loopback without TLS.
     pub danger_unprotected: bool,
 }
@@ -104,7 +102,6 @@ mod tests {
     fn beyond_loopback_takes_tls_or_the_flag() {
         let access = |tls: bool, danger_unprotected| Access {
             tls: tls.then(|| TlsIdentity { certificate: Vec::new(), key: Vec::new() }),
-            tokens: Tokens::parse(TOKEN).unwrap(),
             danger_unprotected,
         };
         for near in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use veilql_edp_runner::Supervisor;
 use veilql_protocol::encoding::to_cbor;
-use veilql_protocol::host::Host;
+use veilql_protocol::host::{Host, Output};
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Fault, FaultKind};
 
@@ -85,6 +86,7 @@ impl Service {
         mut incoming: Incoming<Up>,
         outgoing: &Outgoing<Down>,
     ) -> Result<Vec<Bytes>, Fault> {
+        let output = Arc::new(outgoing.clone());
         match call {
             Call::Newest { least } => one_frame(&self.host.newest(least).await?),
             Call::List(prefix) => one_frame(&self.host.list(prefix).await?),
@@ -100,12 +102,15 @@ impl Service {
             Call::RunInEnclave => {
                 let [plan, job] = uploads(&mut incoming, outgoing).await?;
                 let enclave = self.supervisor()?.enclave_for(&job)?;
-                Ok(self.host.execute(plan, job, Some(enclave)).await?.frames)
+                self.host.execute(plan, job, Some(enclave), output).await.map(|_| Vec::new())
             }
             Call::FeedCaller => {
                 let [plan] = uploads(&mut incoming, outgoing).await?;
                 let stage = CallersStage::new(incoming, outgoing.clone());
-                Ok(self.host.execute(plan, Bytes::new(), Some(Arc::new(stage))).await?.frames)
+                self.host
+                    .execute(plan, Bytes::new(), Some(Arc::new(stage)), output)
+                    .await
+                    .map(|_| Vec::new())
             }
         }
     }
@@ -113,6 +118,13 @@ impl Service {
     fn supervisor(&self) -> Result<&Supervisor, Fault> {
         let none = || Fault::unavailable("the host was started without an enclave");
         self.enclave.as_ref().ok_or_else(none)
+    }
+}
+
+#[async_trait]
+impl Output for Outgoing<Down> {
+    async fn emit(&self, frame: Bytes) -> Result<(), Fault> {
+        self.send(Down::Frame, frame).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! The client's side of each call.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow_flight::flight_service_client::FlightServiceClient;
@@ -12,10 +12,10 @@ use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri};
 use tonic::{Code, Extensions, Request, Status};
 use veilql_protocol::encoding::from_cbor;
-use veilql_protocol::host::{Executed, Host, Listed};
+use veilql_protocol::host::{Executed, Host, Listed, Output};
 use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::stage::{Offer, Owner, TrustedStage};
-use veilql_protocol::{Fault, FaultKind, Id, PROTOCOL_VERSION, with_causes};
+use veilql_protocol::{Fault, FaultKind, Id, PROTOCOL_VERSION, lock, with_causes};
 
 use crate::remote_port::run_here;
 use crate::wire::{
@@ -81,13 +81,23 @@ impl RemoteHost {
     }
 
     async fn call(&self, call: Call, uploads: &[Bytes]) -> Result<Vec<Bytes>, Fault> {
+        let frames = Mutex::new(Vec::new());
+        self.call_into(call, uploads, &frames).await?;
+        Ok(std::mem::take(&mut lock(&frames)))
+    }
+
+    async fn call_into(
+        &self,
+        call: Call,
+        uploads: &[Bytes],
+        output: &dyn Output,
+    ) -> Result<(), Fault> {
         let (outgoing, mut incoming) = self.start(call, uploads).await?;
         drop(outgoing);
-        let mut frames = Vec::new();
         loop {
             match incoming.expect().await? {
-                (Down::Frame, frame) => frames.push(frame),
-                (Down::End(fault), _) => return fault.map_or(Ok(frames), Err),
+                (Down::Frame, frame) => output.emit(frame).await?,
+                (Down::End(fault), _) => return fault.map_or(Ok(()), Err),
                 _ => return Err(out_of_turn()),
             }
         }
@@ -155,15 +165,16 @@ impl Host for RemoteHost {
         plan: Bytes,
         job: Bytes,
         stage: Option<Arc<dyn TrustedStage>>,
+        output: Arc<dyn Output>,
     ) -> Result<Executed, Fault> {
-        let frames = match stage {
-            None => self.call(Call::RunInEnclave, &[plan, job]).await?,
+        match stage {
+            None => self.call_into(Call::RunInEnclave, &[plan, job], output.as_ref()).await?,
             Some(stage) => {
                 let (requests, answers) = self.start(Call::FeedCaller, &[plan]).await?;
-                run_here(stage.as_ref(), job, requests, answers).await?
+                run_here(stage.as_ref(), job, requests, answers, output).await?
             }
-        };
-        Ok(Executed { frames, bytes_fetched: None })
+        }
+        Ok(Executed { bytes_fetched: None })
     }
 }
 

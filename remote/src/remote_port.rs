@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 use veilql_host::SpillFiles;
+use veilql_protocol::host::Output;
 use veilql_protocol::stage::{HostPort, Request, TrustedStage};
 use veilql_protocol::{Fault, lock};
 
@@ -18,11 +19,12 @@ pub(crate) async fn run_here(
     job: Bytes,
     requests: Outgoing<Up>,
     mut answers: Incoming<Down>,
-) -> Result<Vec<Bytes>, Fault> {
+    output: Arc<dyn Output>,
+) -> Result<(), Fault> {
     let port = Arc::new(RemotePort {
         open: Mutex::new(Some(Open { requests, asked: 0, waiting: HashMap::new() })),
         spills: SpillFiles::default(),
-        output: Mutex::default(),
+        output,
     });
     let running = async {
         let ran = stage.run(job, port.clone()).await;
@@ -41,8 +43,7 @@ pub(crate) async fn run_here(
             }
         }
     };
-    tokio::try_join!(running, listening)?;
-    Ok(std::mem::take(&mut *lock(&port.output)))
+    tokio::try_join!(running, listening).map(drop)
 }
 
 struct RemotePort {
@@ -50,7 +51,7 @@ struct RemotePort {
     open: Mutex<Option<Open>>,
     /// The stage blocks its thread to spill, so a spill must not wait for the network's tasks.
     spills: SpillFiles,
-    output: Mutex<Vec<Bytes>>,
+    output: Arc<dyn Output>,
 }
 
 struct Open {
@@ -90,10 +91,7 @@ impl HostPort for RemotePort {
             Request::Spill { .. } | Request::Unspill { .. } | Request::Discard { .. } => {
                 self.spills.answer(&request, &payload)
             }
-            Request::Emit => {
-                lock(&self.output).push(payload);
-                Ok(Bytes::new())
-            }
+            Request::Emit => self.output.emit(payload).await.map(|()| Bytes::new()),
             _ => self.ask(request).await,
         }
     }

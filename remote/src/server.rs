@@ -27,17 +27,17 @@ fn admit(call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
     Ok(call)
 }
 
-struct Endpoint(Arc<Service>);
+struct Endpoint(Arc<Service>, Tokens);
 
 impl Service {
-    pub fn endpoint(self) -> impl Guarded {
-        Endpoint(Arc::new(self))
+    pub fn endpoint(self, tokens: Tokens) -> impl Guarded {
+        Endpoint(Arc::new(self), tokens)
     }
 }
 
 impl Guarded for Endpoint {
-    fn admit(&self, call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
-        admit(call, tokens)
+    fn admit(&self, call: Request<()>) -> Result<Request<()>, Status> {
+        admit(call, &self.1)
     }
 
     /// Larger uploads come in pieces.

@@ -15,13 +15,12 @@ use crate::wire::{
     CALLS_PER_CONNECTION, CONNECTION_WINDOW_BYTES, HTTP_FRAME_BYTES, PING_INTERVAL,
     STREAM_WINDOW_BYTES,
 };
-use crate::{Listener, TlsIdentity, Tokens};
+use crate::{Listener, TlsIdentity};
 
 /// A Flight service that decides whom it serves.
 pub trait Guarded: FlightService {
     /// Sees each call's headers before any of its body is read.
-    /// `tokens` are the listener's.
-    fn admit(&self, call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status>;
+    fn admit(&self, call: Request<()>) -> Result<Request<()>, Status>;
 
     fn largest_grpc_message(&self) -> usize;
 }
@@ -56,7 +55,7 @@ pub async fn serve(
         .max_decoding_message_size(service.largest_grpc_message());
     let endpoint = InterceptedService::new(flight, move |call: Request<()>| {
         let peer = call.remote_addr().map(tracing::field::display);
-        service.admit(call, &access.tokens).inspect_err(|refusal| {
+        service.admit(call).inspect_err(|refusal| {
             if refusal.code() == tonic::Code::Unauthenticated {
                 tracing::warn!(peer, "token refused");
             }

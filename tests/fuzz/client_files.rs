@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use veilql::service::{AuditLog, catalog};
+use veilql::service::{AuditLog, Auditor, catalog};
 use veilql::{Database, LoadOptions, Placement};
 
 use super::{assert_no_bug, bytes_like};
@@ -40,7 +40,11 @@ async fn keyrings_state_files_pins_and_audit_logs() {
             Ok::<_, veilql::Error>(())
         };
         assert_no_bug(
-            &AuditLog::read(catalog(&database), &scratch.write("mutated", log), note),
+            &AuditLog::read(
+                Auditor::of(catalog(&database)).unwrap(),
+                &scratch.write("mutated", log),
+                note,
+            ),
             log,
         );
         entries

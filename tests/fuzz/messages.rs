@@ -19,6 +19,7 @@ use veilql_protocol::layout::{Extent, Format};
 use veilql_protocol::link::{HostCall, Link};
 use veilql_protocol::manifest::Manifest;
 use veilql_protocol::name::ObjectName;
+use veilql_protocol::parts::Root;
 use veilql_protocol::stage::{HostPort, Offer, Request, TrustedStage};
 use veilql_protocol::{Digest, Fault, PROTOCOL_VERSION};
 use veilql_remote::{Credentials, RemoteHost};
@@ -52,8 +53,8 @@ async fn manifests() {
         assert!(error.kind() == ErrorKind::Integrity || is_newer, "seed {seed}: {error}");
     }
 
-    let body = [to_cbor(&Reader::of(&scratch).body).unwrap()];
-    let parsed = bytes_like(&body, 0..2000).filter(|(_, it)| from_cbor::<Manifest>(it).is_ok());
+    let body = [to_cbor(&Reader::of(&scratch).root).unwrap()];
+    let parsed = bytes_like(&body, 0..2000).filter(|(_, it)| from_cbor::<Root>(it).is_ok());
     assert!(parsed.count() > 0);
 }
 
@@ -195,7 +196,14 @@ async fn a_server_outlives_mutated_plans_and_calls() {
     let server = Server::start(&scratch, &[]);
     let credentials = Credentials { token: Some(HOST_TOKEN), ..Credentials::default() };
     let host = RemoteHost::at(&server.url, credentials).unwrap();
-    let run = |plan: Vec<u8>| host.execute(plan.into(), Bytes::new(), Some(Arc::new(Puller)));
+    let run = |plan: Vec<u8>| {
+        host.execute(
+            plan.into(),
+            Bytes::new(),
+            Some(Arc::new(Puller)),
+            Arc::new(Mutex::new(Vec::new())),
+        )
+    };
     for (seed, mutated) in bytes_like(std::slice::from_ref(&plan), 0..600) {
         let _ = run(mutated).await;
         assert!(host.newest(0).await.is_ok(), "seed {seed}: {}", server.log());

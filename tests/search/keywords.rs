@@ -147,7 +147,7 @@ async fn an_index_of_another_unicode_version_is_passed_over_until_a_rotation() {
     scratch.create_with(400, SETUP).await;
     let reader = Reader::of(&scratch);
     let mut manifest = reader.manifest();
-    let index = manifest.tables[0].splits[0].columns[1].index.as_mut().unwrap();
+    let index = Arc::make_mut(&mut manifest.tables[0].splits[0]).columns[1].index.as_mut().unwrap();
     index.word_rules = Some("others".into());
     reader.replace(&scratch, &manifest);
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures::channel::oneshot;
 use veilql::Options;
 use veilql_protocol::encoding::to_cbor;
-use veilql_protocol::host::{Executed, Host, Listed};
+use veilql_protocol::host::{Executed, Host, Listed, Output};
 use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::stage::{HostPort, Request, TrustedStage};
 use veilql_protocol::{Fault, FaultKind};
@@ -209,20 +209,26 @@ impl Host for Watched<dyn Host> {
         mut plan: Bytes,
         mut job: Bytes,
         stage: Option<Arc<dyn TrustedStage>>,
+        output: Arc<dyn Output>,
     ) -> Result<Executed, Fault> {
         self.host.see(&plan);
         self.host.see(&job);
         let watched = |inner: Arc<dyn TrustedStage>| {
             Arc::new(Watched { inner, host: self.host.clone() }) as _
         };
+        let frames = Arc::new(Mutex::new(Vec::new()));
         let run = async {
             self.host.handle(Message::Plan(&mut plan));
             self.host.handle(Message::Job(&mut job));
-            self.inner.execute(plan, job, stage.map(watched)).await
+            self.inner.execute(plan, job, stage.map(watched), frames.clone()).await
         };
-        let mut output = self.host.around(Call::Execute, run).await?;
-        self.host.handle(Message::Output(&mut output.frames));
-        Ok(output)
+        let executed = self.host.around(Call::Execute, run).await?;
+        let mut frames = std::mem::take(&mut *frames.lock().unwrap());
+        self.host.handle(Message::Output(&mut frames));
+        for frame in frames {
+            output.emit(frame).await?;
+        }
+        Ok(executed)
     }
 }
 

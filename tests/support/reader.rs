@@ -1,5 +1,7 @@
 //! A reader of the stored format, from `docs/format.md` alone. The product shows no key's bytes.
 
+use std::sync::Arc;
+
 use aes::Aes256;
 use aes::cipher::{KeyIvInit, StreamCipher, StreamCipherSeek};
 use aes_gcm_siv::aead::{Aead, Payload};
@@ -13,8 +15,9 @@ use hpke::kem::X25519HkdfSha256 as X25519;
 use hpke::{Deserializable, Kem, OpModeR};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use sha2::Sha256;
-use veilql_protocol::Digest;
-use veilql_protocol::manifest::Manifest;
+use veilql_protocol::manifest::{ColumnStatistics, Manifest, Split, Table};
+use veilql_protocol::parts::{Contents, Root, SplitList, Stored};
+use veilql_protocol::{Digest, Id};
 
 use super::{PASSPHRASE, Scratch};
 
@@ -26,7 +29,9 @@ const FRAME_BYTES: usize = 65_536;
 /// Of the newest manifest.
 pub struct Reader {
     pub master: Key,
+    /// As format 1 has it: each table with its splits, and nothing in parts.
     pub body: Value,
+    pub root: Value,
     database: Vec<u8>,
 }
 
@@ -43,35 +48,53 @@ impl Reader {
             key = derive(&master, "manifest key", &[database]);
         }
         let (preamble, sealed) = signed.split_at(PREAMBLE_BYTES);
-        let body = ciborium::from_reader(&open(&key, "manifest", preamble, sealed)[..]).unwrap();
-        Self { master, body, database: database.to_vec() }
+        let root: Value =
+            ciborium::from_reader(&open(&key, "manifest", preamble, sealed)[..]).unwrap();
+        let body = if stored[7] >= 2 { joined(scratch, &root) } else { root.clone() };
+        Self { master, body, root, database: database.to_vec() }
     }
 
-    /// In the product's own types, for tests that are not about the format.
+    /// The keys and tables in the product's own types, for tests that are not about the format.
     pub fn manifest(&self) -> Manifest {
-        self.body.deserialized().unwrap()
+        let (keys, tables) =
+            (field(&self.body, "keys").deserialized(), field(&self.body, "tables").deserialized());
+        Manifest { keys: keys.unwrap(), tables: tables.unwrap(), ..Manifest::default() }
     }
 
-    /// Stores `manifest` in the place of the newest, and forgets the pin.
+    /// Stores the newest manifest again with the splits of `manifest`, and forgets the pin.
     pub fn replace(&self, scratch: &Scratch, manifest: &Manifest) {
         self.replace_as(&self.master, scratch, manifest);
     }
 
     /// The same, signed under `signing_master`.
     pub fn replace_as(&self, signing_master: &Key, scratch: &Scratch, manifest: &Manifest) {
-        let (path, salt) = (scratch.manifests().pop().unwrap(), [7; 32]);
+        let path = scratch.manifests().pop().unwrap();
         let mut stored = std::fs::read(&path).unwrap()[..PREAMBLE_BYTES].to_vec();
-        let mut body = Vec::new();
-        ciborium::into_writer(manifest, &mut body).unwrap();
+        let (mut root, mut body) = (self.root.deserialized::<Root>().unwrap(), Vec::new());
+        root.contents = manifest.tables.iter().map(|table| self.contents(table)).collect();
+        ciborium::into_writer(&root, &mut body).unwrap();
         body.push(0x80);
         let key = derive(&self.master, "manifest key", &[&self.database]);
-        let cipher = Aes256GcmSiv::new(&derive(&key, "manifest", &[&salt]).into());
-        let sealed = cipher.encrypt(&[0; 12].into(), Payload { msg: &body, aad: &stored }).unwrap();
-        stored.extend(salt.into_iter().chain(sealed));
+        stored.extend(seal(&key, "manifest", &stored, &body));
         stored.extend(signer(signing_master, &self.database).sign(&Digest::of(&stored).0).as_ref());
         stored.extend(Digest::of(&stored).0);
         std::fs::write(path, stored).unwrap();
         std::fs::remove_file(scratch.path("state")).unwrap();
+    }
+
+    /// With statistics that say nothing.
+    fn contents(&self, table: &Table) -> Stored<Contents> {
+        let list = |split: &Arc<Split>| {
+            let unknown = ColumnStatistics::default().to_bytes();
+            let sealed = |id: Id| {
+                (id, seal(&self.key("column key", &id.0), "statistics", &[], &unknown).into())
+            };
+            let statistics = split.columns.iter().map(|column| sealed(column.key)).collect();
+            Stored::Inline(SplitList { splits: vec![Split::clone(split)], statistics })
+        };
+        let (splits, deleted, batches) =
+            (table.splits.iter().map(list).collect(), Vec::new(), Vec::new());
+        Stored::Inline(Contents { revision: table.revision, splits, deleted, batches })
     }
 
     pub fn key(&self, purpose: &str, id: &[u8]) -> Key {
@@ -139,6 +162,33 @@ impl Reader {
         });
         b"PAR1".iter().copied().chain(columns).chain(footer).collect()
     }
+}
+
+fn joined(scratch: &Scratch, root: &Value) -> Value {
+    let mut schema = stored_value(scratch, field(root, "schema")).into_map().unwrap();
+    let tables = schema.iter_mut().find(|(key, _)| key.as_text() == Some("tables")).unwrap();
+    let contents = field(root, "contents").as_array().unwrap();
+    for (table, contents) in tables.1.as_array_mut().unwrap().iter_mut().zip(contents) {
+        let runs = field(&stored_value(scratch, contents), "splits").as_array().unwrap().clone();
+        let splits = |run| field(&stored_value(scratch, run), "splits").as_array().unwrap().clone();
+        table
+            .as_map_mut()
+            .unwrap()
+            .push(("splits".into(), Value::Array(runs.iter().flat_map(splits).collect())));
+    }
+    Value::Map(schema)
+}
+
+/// What is either inline or in a part.
+fn stored_value(scratch: &Scratch, stored: &Value) -> Value {
+    let (kind, value) = &stored.as_map().unwrap()[0];
+    if kind.as_text() == Some("inline") {
+        return value.clone();
+    }
+    let (id, key) = (bytes(field(value, "id")), bytes(field(value, "key")).try_into().unwrap());
+    let object = std::fs::read(scratch.path(&format!("db/data/{}.part", hex::encode(id)))).unwrap();
+    assert_eq!(Digest::of(&object).0, bytes(field(value, "digest")));
+    ciborium::from_reader(&open(key, "part", id, &object[10..])[..]).unwrap()
 }
 
 /// Encrypts or decrypts the bytes that start at `position` in a sealed split.
@@ -209,6 +259,12 @@ fn derive(key: &Key, purpose: &str, context: &[&[u8]]) -> Key {
     let (hkdf, mut derived) = (Hkdf::<Sha256>::new(Some(b"VeilQL 1"), key), [0; 32]);
     hkdf.expand(&info.collect::<Vec<_>>(), &mut derived).unwrap();
     derived
+}
+
+fn seal(key: &Key, purpose: &str, aad: &[u8], msg: &[u8]) -> Vec<u8> {
+    let salt = [7; 32];
+    let cipher = Aes256GcmSiv::new(&derive(key, purpose, &[&salt]).into());
+    [&salt[..], &cipher.encrypt(&[0; 12].into(), Payload { msg, aad }).unwrap()].concat()
 }
 
 fn open(key: &Key, purpose: &str, aad: &[u8], sealed: &[u8]) -> Vec<u8> {

@@ -28,7 +28,8 @@ async fn forged(
     assert_eq!(rows(&database, QUERY).await, ["7777"]);
     let reader = Reader::of(&scratch);
     let mut manifest = reader.manifest();
-    let (table, split) = (manifest.tables[0].id, &mut manifest.tables[0].splits[0]);
+    let (table, split) =
+        (manifest.tables[0].id, std::sync::Arc::make_mut(&mut manifest.tables[0].splits[0]));
     let (stored, tree) = (&split.columns[column], split.tree.unwrap());
     let key = reader.extent_key(&stored.key.0, &table.0, Some(stored.column), &split.id.0);
 

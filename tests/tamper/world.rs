@@ -95,7 +95,7 @@ impl World {
         std::fs::copy(stolen, scratch.path("db/data").join(stolen.file_name().unwrap())).unwrap();
         let splits = scratch.objects_of_kind("sealed").into_iter().map(|path| {
             let name = path.strip_prefix(scratch.store()).unwrap().to_str().unwrap();
-            ObjectName::parse(name).unwrap().split().unwrap()
+            ObjectName::parse(name).unwrap().data_id().unwrap()
         });
 
         let (host, cheater) = (TestHost::default(), Arc::new(Mutex::new(Cheater::new())));
@@ -212,10 +212,10 @@ async fn listen(scratch: &Scratch, host: &TestHost, stop: oneshot::Receiver<()>)
             ServerLimits { message_bytes: 64 << 20, concurrency: 4 },
         );
         let tokens = Tokens::parse(HOST_TOKEN).unwrap();
-        let access = Access { tls: None, tokens, danger_unprotected: false };
+        let access = Access { tls: None, danger_unprotected: false };
         let listener = Listener::bind(([127, 0, 0, 1], 0).into(), access).await.unwrap();
         let ready = |url: &str| ready.send(url.to_owned()).unwrap();
-        serve(listener, service.endpoint(), ready, stop.map(drop), Duration::ZERO).await
+        serve(listener, service.endpoint(tokens), ready, stop.map(drop), Duration::ZERO).await
     };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.enable_all().thread_stack_size(64 << 20).build().unwrap();

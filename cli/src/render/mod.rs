@@ -4,11 +4,12 @@ mod table;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
 use clap::{Args, ValueEnum};
-use veilql::Output;
+use tokio::sync::mpsc;
 use veilql::command::{Csv, FileFormat};
+use veilql::{Batches, Output};
 
 use crate::failure::Failure;
 use crate::terminal::{counted, harmless, say};
@@ -46,33 +47,39 @@ impl Printer {
         Self { max_rows: self.max_rows.or(Some(0)), ..self }
     }
 
-    pub async fn print(self, output: &Output) -> Result<(), Failure> {
+    pub async fn print(self, output: &Output<impl Clone + Into<Batches>>) -> Result<(), Failure> {
         let Some(schema) = &output.schema else { return Ok(()) };
-        self.print_rows(schema, &output.batches).await
+        self.print_rows(schema, output.batches.clone().into()).await
     }
 
-    pub async fn print_rows(
-        self,
-        schema: &SchemaRef,
-        batches: &[RecordBatch],
-    ) -> Result<(), Failure> {
+    pub async fn print_rows(self, schema: &SchemaRef, batches: Batches) -> Result<(), Failure> {
         let guarded = if io::stdout().is_terminal() {
-            let mut bytes = Vec::new();
-            let guarded =
-                self.write(schema, batches, Some(Screen::of_stdout(self.max_rows)), &mut bytes)?;
-            let text = String::from_utf8_lossy(&bytes);
-            // A table has its cells made harmless, and colours of its own.
-            let text =
-                if self.format == Format::Table { text } else { harmless(&text, &['\n', '\t']) };
-            for chunk in text.as_bytes().chunks(16 << 10) {
-                io::stdout().write_all(chunk)?;
-                // Lets Ctrl-C in.
-                tokio::task::yield_now().await;
+            // On another thread, so that Ctrl-C is heard. That one stops when nobody takes its lines.
+            let ((sender, mut chunks), schema) = (mpsc::channel(1), schema.clone());
+            let writing = tokio::task::spawn_blocking(move || {
+                let mut out = Lines(sender, Vec::new());
+                let guarded = self.write(
+                    &schema,
+                    &batches,
+                    Some(Screen::of_stdout(self.max_rows)),
+                    &mut out,
+                )?;
+                Ok::<_, Failure>(out.flush().map(|()| guarded)?)
+            });
+            while let Some(chunk) = chunks.recv().await {
+                let text = String::from_utf8_lossy(&chunk);
+                // A table has its cells made harmless, and colours of its own.
+                let text = if self.format == Format::Table {
+                    text
+                } else {
+                    harmless(&text, &['\n', '\t'])
+                };
+                io::stdout().write_all(text.as_bytes())?;
             }
-            guarded
+            writing.await.map_err(Failure::other)??
         } else {
             let mut out = BufWriter::new(io::stdout());
-            self.write(schema, batches, None, &mut out)
+            self.write(schema, &batches, None, &mut out)
                 .and_then(|it| Ok(out.flush().map(|()| it)?))?
         };
         if guarded > 0 {
@@ -86,7 +93,7 @@ impl Printer {
     fn write(
         self,
         schema: &SchemaRef,
-        batches: &[RecordBatch],
+        batches: &Batches,
         screen: Option<Screen>,
         out: &mut (impl Write + Send),
     ) -> Result<u64, Failure> {
@@ -97,7 +104,26 @@ impl Printer {
             Format::Json => FileFormat::Json,
             Format::Jsonl => FileFormat::JsonLines,
         };
+        let batches =
+            batches.iter().map(|it| it.map_err(|error| ArrowError::ExternalError(error.into())));
         Ok(format.write(schema, batches, out)?)
+    }
+}
+
+/// Passes on whole lines, so that no character is cut in two.
+struct Lines(mpsc::Sender<Vec<u8>>, Vec<u8>);
+
+impl Write for Lines {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.extend_from_slice(bytes);
+        if self.1.len() > 16 << 10 && (bytes.ends_with(b"\n") || bytes.ends_with(b"}")) {
+            self.flush()?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.blocking_send(std::mem::take(&mut self.1)).map_err(io::Error::other)
     }
 }
 

@@ -3,11 +3,12 @@
 use std::io::Write;
 use std::ops::Range;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
+use veilql::Batches;
 
 use crate::failure::Failure;
 use crate::terminal::{counted, harmless};
@@ -40,39 +41,60 @@ impl Screen {
 }
 
 struct Column {
-    /// The header first. The shown rows follow, and `None` is NULL.
-    cells: Vec<Option<String>>,
+    /// `None` for the one that stands for those that are left out.
+    position: Option<usize>,
+    header: String,
     width: usize,
     least_width: usize,
     is_number: bool,
+    /// Part of a number or a date would mislead.
+    is_cuttable: bool,
 }
 
+/// It reads the rows twice: for the widths, and to write them.
 pub fn write(
     schema: &Schema,
-    batches: &[RecordBatch],
+    batches: &Batches,
     screen: Option<Screen>,
     out: &mut impl Write,
 ) -> Result<(), Failure> {
-    let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+    let rows = usize::try_from(batches.num_rows()).map_err(Failure::other)?;
     let lines = screen.map_or(usize::MAX, |screen| screen.lines);
     let hidden = if rows > lines { lines.div_ceil(2)..rows - lines / 2 } else { rows..rows };
-    let column = |(position, field): (usize, _)| {
-        texts(batches, position, &hidden).map(|cells| Column::new(field, cells))
+    let shown = || {
+        let (hidden, mut before) = (hidden.clone(), 0);
+        batches.iter().map(move |batch| {
+            let (batch, first) = (batch?, before);
+            before += batch.num_rows();
+            let each = batch.columns().iter().map(|values| texts(values, first, &hidden));
+            Ok::<_, Failure>(each.collect::<Result<Vec<_>, _>>()?)
+        })
     };
-    let columns = schema.fields().iter().map(AsRef::as_ref).enumerate().map(column);
-    let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
+    let mut columns = Vec::from_iter(schema.fields().iter().enumerate().map(Column::new));
+    for cells in shown() {
+        columns.iter_mut().zip(cells?).for_each(|(column, cells)| column.widen(&cells));
+    }
     let shown_columns = screen.map_or(columns.len(), |screen| fit(&mut columns, screen.width));
-    let shown_rows = rows - hidden.len();
+    let (shown_rows, mut written) = (rows - hidden.len(), 0);
 
     let dashes: String = columns.iter().map(|it| "-".repeat(it.width + 2) + "+").collect();
     writeln!(out, "+{dashes}")?;
-    for row in 0..=shown_rows {
-        let most_lines = if row == 0 { 3 } else { lines / shown_rows };
-        write_row(&columns, |column| column.lines(row, screen.map(|_| most_lines)), out)?;
-        if row == 0 {
-            writeln!(out, "+{dashes}")?;
-        } else if row == hidden.start && !hidden.is_empty() {
-            write_row(&columns, |column| vec![column.padded(CUT, true)], out)?;
+    write_row(&columns, |column| column.lines(Some(&column.header), true, screen.map(|_| 3)), out)?;
+    writeln!(out, "+{dashes}")?;
+    for cells in shown() {
+        let cells = cells?;
+        let cell = |column: usize, row: usize| cells[column][row].as_deref();
+        for row in 0..cells.first().map_or(0, Vec::len) {
+            let text = |column: &Column| column.position.map_or(Some(CUT), |it| cell(it, row));
+            write_row(
+                &columns,
+                |it| it.lines(text(it), false, screen.map(|_| lines / shown_rows)),
+                out,
+            )?;
+            written += 1;
+            if written == hidden.start && !hidden.is_empty() {
+                write_row(&columns, |column| vec![column.padded(CUT, true)], out)?;
+            }
         }
     }
     if rows > 0 || screen.is_none() {
@@ -94,14 +116,15 @@ pub fn write(
 
 pub fn write_lines(
     schema: &Schema,
-    batches: &[RecordBatch],
+    batches: &Batches,
     out: &mut impl Write,
 ) -> Result<(), Failure> {
     let names: Vec<_> = schema.fields().iter().map(|field| harmless(field.name(), &[])).collect();
     let width = names.iter().map(|name| measure_text_width(name)).max().unwrap_or(0);
     let next_line = format!("\n{:width$}   ", "");
-    for batch in batches {
-        let columns = (0..names.len()).map(|it| texts(std::slice::from_ref(batch), it, &(0..0)));
+    for batch in batches.iter() {
+        let batch = batch?;
+        let columns = batch.columns().iter().map(|values| texts(values, 0, &(0..0)));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.num_rows() {
             for (name, column) in names.iter().zip(&columns) {
@@ -114,23 +137,20 @@ pub fn write_lines(
     Ok(())
 }
 
+/// `None` is NULL. `first` is the number of the first row.
 fn texts(
-    batches: &[RecordBatch],
-    position: usize,
+    values: &ArrayRef,
+    first: usize,
     hidden: &Range<usize>,
 ) -> Result<Vec<Option<String>>, ArrowError> {
-    let (options, mut texts, mut before) = (FormatOptions::new().with_null("NULL"), Vec::new(), 0);
-    for values in batches.iter().map(|batch| batch.column(position)) {
-        let (formatter, nulls) =
-            (ArrayFormatter::try_new(values, &options)?, values.logical_nulls());
-        for row in (0..values.len()).filter(|row| !hidden.contains(&(before + row))) {
-            let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-            let text = (!is_null).then(|| formatter.value(row).try_to_string()).transpose()?;
-            texts.push(text.map(|text| harmless(&text, &['\n']).into_owned()));
-        }
-        before += values.len();
-    }
-    Ok(texts)
+    let options = FormatOptions::new().with_null("NULL");
+    let (formatter, nulls) = (ArrayFormatter::try_new(values, &options)?, values.logical_nulls());
+    let text = |row| {
+        let is_null = nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+        let text = (!is_null).then(|| formatter.value(row).try_to_string()).transpose()?;
+        Ok(text.map(|text| harmless(&text, &['\n']).into_owned()))
+    };
+    (0..values.len()).filter(|row| !hidden.contains(&(first + row))).map(text).collect()
 }
 
 /// Leaves out columns from the middle, and narrows the widest. Returns how many are left.
@@ -144,10 +164,16 @@ fn fit(columns: &mut Vec<Column>, width: usize) -> usize {
             columns.remove(shown / 2);
             shown -= 1;
         }
-        let cells = vec![Some(CUT.to_owned()); columns[0].cells.len()];
         columns.insert(
             shown.div_ceil(2),
-            Column { cells, width: 1, least_width: 1, is_number: false },
+            Column {
+                position: None,
+                header: CUT.to_owned(),
+                width: 1,
+                least_width: 1,
+                is_number: false,
+                is_cuttable: false,
+            },
         );
     }
     columns.iter_mut().for_each(|column| column.width = column.width.min(width));
@@ -174,22 +200,32 @@ fn write_row(
 }
 
 impl Column {
-    fn new(field: &Field, mut cells: Vec<Option<String>>) -> Self {
-        let widest = |cells: &[Option<String>]| {
-            let lines = cells.iter().flat_map(|cell| cell.as_deref().unwrap_or("NULL").split('\n'));
-            lines.map(measure_text_width).max().unwrap_or(0)
-        };
-        // Part of a number or a date would mislead.
-        let is_number = field.data_type().is_numeric();
-        let whole = if is_number || field.data_type().is_temporal() { widest(&cells) } else { 0 };
-        cells.insert(0, Some(harmless(field.name(), &[]).into_owned()));
-        let width = widest(&cells).max(1);
-        Self { cells, width, least_width: width.min(NARROWEST.max(whole)), is_number }
+    fn new((position, field): (usize, &FieldRef)) -> Self {
+        let (header, is_number) =
+            (harmless(field.name(), &[]).into_owned(), field.data_type().is_numeric());
+        let (width, is_cuttable) =
+            (measure_text_width(&header).max(1), !is_number && !field.data_type().is_temporal());
+        Self {
+            position: Some(position),
+            header,
+            width,
+            least_width: width.min(NARROWEST),
+            is_number,
+            is_cuttable,
+        }
+    }
+
+    fn widen(&mut self, cells: &[Option<String>]) {
+        let lines = cells.iter().flat_map(|cell| cell.as_deref().unwrap_or("NULL").split('\n'));
+        let widest = lines.map(measure_text_width).max().unwrap_or(0);
+        self.width = self.width.max(widest);
+        self.least_width =
+            self.least_width.max(if self.is_cuttable { widest.min(NARROWEST) } else { widest });
     }
 
     /// `most` is `None` away from a terminal.
-    fn lines(&self, row: usize, most: Option<usize>) -> Vec<String> {
-        let text = self.cells[row].as_deref().unwrap_or("NULL");
+    fn lines(&self, cell: Option<&str>, is_header: bool, most: Option<usize>) -> Vec<String> {
+        let text = cell.unwrap_or("NULL");
         let Some(most) = most else {
             return text.split('\n').map(|line| self.padded(line, false)).collect();
         };
@@ -207,8 +243,8 @@ impl Column {
             }
             lines.push(self.padded(line, true));
         }
-        let styled = |line: String| match (row, &self.cells[row]) {
-            (0, _) => style(line).bold().to_string(),
+        let styled = |line: String| match (is_header, cell) {
+            (true, _) => style(line).bold().to_string(),
             (_, None) => style(line).dim().to_string(),
             _ => line,
         };

@@ -85,10 +85,21 @@ impl Sql {
             is_interactive: script.is_none(),
             depth: 0,
         };
-        match script {
+        let outcome = match script {
             Some(script) => runner.script(&script, self.file.as_deref()).await.map(drop),
-            None => shell::run(runner).await,
+            None => shell::run(&mut runner).await,
+        };
+        if !runner.database.is_in_transaction() {
+            return outcome;
         }
+        // It has no effect on the database if this fails too.
+        let _ = runner.database.sql("ROLLBACK").await;
+        let unfinished = "the transaction was not committed, so none of its changes is kept";
+        if outcome.is_ok() && !runner.is_interactive {
+            return Err(Failure::other(format!("{unfinished}: end it with COMMIT")));
+        }
+        say!("{unfinished}");
+        outcome
     }
 }
 
@@ -137,7 +148,7 @@ impl Runner {
 
         // It would be taken for the receipt of the query that was explained.
         let is_unrun = matches!(opening[..], ["EXPLAIN", next] if next != "ANALYZE");
-        let has_read = output.schema.is_some() || matches!(opening[..], ["COPY", ..]);
+        let has_read = output.schema.is_some() || matches!(opening[..], ["COPY" | "COMMIT", ..]);
         let is_shown = self.is_interactive || self.printer.format == Format::Table;
         // An answer that is not verified says so in every format.
         if has_read && !is_unrun && (is_shown || output.receipt.integrity != Integrity::Verified) {

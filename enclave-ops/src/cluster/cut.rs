@@ -4,6 +4,7 @@
 //! memory has one task, which runs them all.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -42,13 +43,13 @@ const PARTITIONWISE: [&str; 21] = [
     "LocalLimitExec",
     "PacedExec",
     "PartialSortExec",
+    "PartitionWindowExec",
     "PlaceholderRowExec",
     "ProjectionExec",
     "SealedScanExec",
     "SortMergeJoinExec",
     "UnionExec",
     "UnnestExec",
-    "WindowAggExec",
 ];
 
 /// One stage's part of the plan. Its leaves are scans, host inputs and [`ReceiveExec`]s.
@@ -70,16 +71,16 @@ impl Fragment {
 pub(super) struct Scan {
     pub label: u32,
     /// The positions of each partition's splits.
-    pub splits: Vec<Vec<usize>>,
+    splits: Vec<Range<usize>>,
     delivery: Delivery,
 }
 
 impl Scan {
-    pub fn splits_of(&self, task: u32) -> Vec<usize> {
+    pub fn splits_of(&self, task: u32) -> Range<usize> {
         match (&self.delivery, self.delivery.receiver(task)) {
-            (Delivery::Everyone, _) => self.splits.concat(),
+            (Delivery::Everyone, _) => 0..self.splits.last().map_or(0, |last| last.end),
             (_, Some(partition)) => self.splits[partition as usize].clone(),
-            (_, None) => Vec::new(),
+            (_, None) => 0..0,
         }
     }
 }

@@ -17,7 +17,7 @@ use veilql_exec::raise;
 use veilql_protocol::cluster::{Origin, Ticket};
 use veilql_protocol::encoding::{from_cbor, to_cbor};
 use veilql_protocol::layout::index;
-use veilql_protocol::stage::{HostPort, Request, SplitAccount};
+use veilql_protocol::stage::{HostPort, Request};
 use veilql_protocol::{Fault, lock};
 
 use super::cut::Fragment;
@@ -28,7 +28,7 @@ use crate::cache::Cache;
 use crate::host_input::HostInputExec;
 use crate::host_link::HostLink;
 use crate::job::{Assignment, Job, Settings};
-use crate::scan::{ScanLedger, SealedScanExec, SplitRead};
+use crate::scan::{Scanned, SealedScanExec, SplitRead};
 use crate::scan_monitor::ScanMonitors;
 use crate::session::Planned;
 use crate::task::{caught, too_large};
@@ -136,7 +136,13 @@ impl Worker {
             fragment.ok_or_else(|| raise(Fault::integrity("the job has no such task")))?;
         let is_last = stage as usize + 1 == self.fragments.len();
 
-        let attempt = self.prepare(fragment, task, host).await?;
+        let (ledgers, mut scanned) = (lock(&self.planned.sources.ledgers).clone(), Vec::new());
+        for scan in &fragment.scans {
+            let missing = || internal_datafusion_err!("no scan {}", scan.label);
+            let ledger = ledgers.get(&scan.label).ok_or_else(missing)?;
+            scanned.push((scan.label, ledger.at(scan.splits_of(task)).await?));
+        }
+        let attempt = self.prepare(fragment, task, host, &scanned).await?;
         let mut monitors = ScanMonitors::default();
         let plan = monitors.watch(attempt.copy(&fragment.plan)?, self.settings.frugal)?;
         let context = self.planned.state.task_ctx();
@@ -172,10 +178,16 @@ impl Worker {
             return Err(raise(fault));
         }
         let sent = outflow.finish(is_void).await?;
-        let mut splits = if is_last { self.unscanned_splits() } else { Vec::new() };
-        for scan in &fragment.scans {
-            let stopped_early = monitors.stopped_early(scan.label);
-            splits.extend(self.ledger(scan.label)?.accounts(scan.splits_of(task), stopped_early));
+        let mut splits = Vec::new();
+        for (label, own) in &scanned {
+            splits.extend(own.accounts(monitors.stopped_early(*label)));
+        }
+        // Planning may make a scan needless, as for a count of all rows.
+        let scans = || self.fragments.iter().flat_map(|fragment| &fragment.scans);
+        for (label, ledger) in &ledgers {
+            if is_last && scans().all(|scan| scan.label != *label) {
+                splits.extend(ledger.all().await?.accounts(false));
+            }
         }
         Ok(TaskAccount {
             layout: self.layout.fingerprint,
@@ -194,6 +206,7 @@ impl Worker {
         fragment: &Fragment,
         task: u32,
         host: &Arc<HostLink>,
+        scanned: &[(u32, Scanned<'_>)],
     ) -> Result<Attempt> {
         let mut attempt = Attempt { host: host.clone(), feeds: Vec::new(), kept: HashMap::new() };
         for (origin, delivery) in &fragment.stage.inputs {
@@ -203,25 +216,10 @@ impl Worker {
                 attempt.feeds.push(Arc::new(Feed::new(stage, host.clone(), inflow)));
             }
         }
-        for scan in &fragment.scans {
-            let reads = self.ledger(scan.label)?.reads(&scan.splits_of(task)).await?;
-            attempt.kept.insert(scan.label, reads);
+        for (label, own) in scanned {
+            attempt.kept.insert(*label, own.reads().await?);
         }
         Ok(attempt)
-    }
-
-    /// Those of the scans that planning made needless, as for a count of all rows.
-    fn unscanned_splits(&self) -> Vec<SplitAccount> {
-        let scans = || self.fragments.iter().flat_map(|fragment| &fragment.scans);
-        let ledgers = lock(&self.planned.sources.ledgers);
-        let unscanned =
-            ledgers.iter().filter(|(label, _)| scans().all(|scan| scan.label != **label));
-        unscanned.flat_map(|(_, ledger)| ledger.accounts(ledger.all(), false)).collect()
-    }
-
-    fn ledger(&self, scan: u32) -> Result<Arc<ScanLedger>> {
-        let ledger = lock(&self.planned.sources.ledgers).get(&scan).cloned();
-        ledger.ok_or_else(|| internal_datafusion_err!("no scan {scan}"))
     }
 }
 

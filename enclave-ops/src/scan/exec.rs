@@ -1,6 +1,7 @@
 //! The scan as an operator.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -55,14 +56,15 @@ struct Runs {
 }
 
 impl SealedScanExec {
-    pub(super) fn new(scan: Scan, reads: Vec<SplitRead>, partitions: usize, divides: bool) -> Self {
-        let groups = match divides && partitions > 1 {
-            true => reads.chunks(reads.len().div_ceil(partitions)).map(<[_]>::to_vec).collect(),
-            false => vec![reads],
+    pub(super) fn new(scan: Scan, reads: Vec<SplitRead>, partitions: usize) -> Self {
+        let partitions = match scan.shares.len() {
+            0 => partitions.min(reads.len()).max(1),
+            shares => shares,
         };
+        let groups = scan.grouped(reads);
         let properties = PlanProperties::new(
             EquivalenceProperties::new(scan.schema.clone()),
-            Partitioning::UnknownPartitioning(if divides { groups.len() } else { partitions }),
+            Partitioning::UnknownPartitioning(partitions),
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
@@ -95,22 +97,18 @@ impl SealedScanExec {
     }
 
     /// In a cluster, the positions of each partition's splits.
-    pub fn positions(&self) -> Vec<Vec<usize>> {
-        self.groups.iter().map(|reads| reads.iter().map(|it| it.split.position).collect()).collect()
+    pub fn positions(&self) -> Vec<Range<usize>> {
+        self.scan.shares.iter().map(|share| share.positions.clone()).collect()
     }
 
     /// In a cluster.
     pub fn rows_by_partition(&self) -> Vec<f64> {
-        let rows = |read: &SplitRead| f64::from(read.split.file.split.rows);
-        self.groups.iter().map(|reads| reads.iter().map(rows).sum()).collect()
+        self.scan.shares.iter().map(|share| share.rows).collect()
     }
 
     /// With the same partitions, reading just `kept`.
     pub fn narrowed(&self, kept: &[SplitRead]) -> Self {
-        let kept: HashMap<_, _> = kept.iter().map(|read| (read.split.position, read)).collect();
-        let own = |read: &SplitRead| kept.get(&read.split.position).copied().cloned();
-        let groups = self.groups.iter().map(|reads| reads.iter().filter_map(own).collect());
-        self.with(groups.collect(), self.filters.clone())
+        self.with(self.scan.grouped(kept.to_vec()).into(), self.filters.clone())
     }
 
     /// Whether the statistics of the field's column may decide what is fetched.
@@ -214,7 +212,7 @@ shown_as!(
     SealedScanExec,
     |self| "SealedScanExec: columns=[{}], splits={}, key_filters=[{}]",
     Vec::from_iter(self.scan.schema.fields().iter().map(|it| it.name().as_str())).join(", "),
-    self.groups.iter().map(Vec::len).sum::<usize>(),
+    self.scan.shares.last().map_or(self.groups[0].len(), |last| last.positions.end),
     Vec::from_iter(self.filters.keys.iter().map(|it| self.scan.schema.field(it.0).name().as_str()))
         .join(", ")
 );

@@ -1,5 +1,6 @@
 //! One scan's splits: which of their rows can matter, and what became of each.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -9,6 +10,7 @@ use veilql_exec::raise;
 use veilql_protocol::selection::HostOperator;
 use veilql_protocol::stage::{SplitAccount, SplitOutcome};
 
+use super::PartedFiles;
 use crate::index_search::candidates;
 use crate::job::Search;
 use crate::sealed_file::{SPLITS_AT_ONCE, SealedFile};
@@ -17,8 +19,21 @@ use crate::selection::{Selected, Selector};
 #[derive(Debug)]
 pub(crate) struct ScanLedger {
     pub(super) scan: u32,
+    /// Empty if the table is `parted`.
     pub(super) splits: Vec<Arc<ScannedSplit>>,
+    pub(super) parted: Option<Arc<PartedFiles>>,
     pub(super) narrowing: Option<Narrowing>,
+}
+
+pub(crate) enum Files<'a> {
+    Listed(&'a [Arc<SealedFile>]),
+    Parted(Arc<PartedFiles>),
+}
+
+/// Some of a scan's splits.
+pub(crate) struct Scanned<'a> {
+    ledger: &'a ScanLedger,
+    splits: Vec<Arc<ScannedSplit>>,
 }
 
 /// How a scan finds the only rows that it need read.
@@ -48,23 +63,40 @@ pub(crate) struct SplitRead {
 }
 
 impl ScanLedger {
-    pub fn new(scan: u32, files: &[Arc<SealedFile>], narrowing: Option<Narrowing>) -> Self {
-        let scanned = |(position, file)| {
-            let (selections, was_opened, was_read) = Default::default();
-            Arc::new(ScannedSplit { file, position, selections, was_opened, was_read })
+    pub fn new(scan: u32, files: Files, narrowing: Option<Narrowing>) -> Self {
+        let (splits, parted) = match files {
+            Files::Listed(files) => (scanned(0, files), None),
+            Files::Parted(parted) => (Vec::new(), Some(parted)),
         };
-        Self { scan, splits: files.iter().cloned().enumerate().map(scanned).collect(), narrowing }
+        Self { scan, splits, parted, narrowing }
     }
 
-    /// The position of every split.
-    pub fn all(&self) -> Vec<usize> {
-        (0..self.splits.len()).collect()
+    pub async fn all(&self) -> Result<Scanned<'_>> {
+        self.at(0..self.parted.as_ref().map_or(self.splits.len(), |it| it.table.splits())).await
     }
 
-    /// Those of these splits that have a row that can matter to the query.
-    pub async fn reads(&self, positions: &[usize]) -> Result<Vec<SplitRead>> {
-        let splits = || positions.iter().map(|&position| &self.splits[position]);
-        let found = match &self.narrowing {
+    pub async fn at(&self, positions: Range<usize>) -> Result<Scanned<'_>> {
+        let splits = match &self.parted {
+            Some(parted) => scanned(positions.start, &parted.at(positions).await.map_err(raise)?),
+            None => self.splits[positions].to_vec(),
+        };
+        Ok(Scanned { ledger: self, splits })
+    }
+}
+
+fn scanned(first: usize, files: &[Arc<SealedFile>]) -> Vec<Arc<ScannedSplit>> {
+    let scanned = |(position, file)| {
+        let (selections, was_opened, was_read) = Default::default();
+        Arc::new(ScannedSplit { file, position, selections, was_opened, was_read })
+    };
+    (first..).zip(files.iter().cloned()).map(scanned).collect()
+}
+
+impl Scanned<'_> {
+    /// Those that have a row that can matter to the query.
+    pub async fn reads(&self) -> Result<Vec<SplitRead>> {
+        let splits = || self.splits.iter();
+        let found = match &self.ledger.narrowing {
             None => Ok(splits().map(|_| None).collect()),
             Some(Narrowing::Selection(selector)) => {
                 selector.select(splits().map(|split| split.file.clone()).collect()).await
@@ -89,13 +121,9 @@ impl ScanLedger {
         Ok(reads.filter(|read| read.rows.as_ref().is_none_or(|rows| !rows.is_empty())).collect())
     }
 
-    pub fn accounts(
-        &self,
-        positions: Vec<usize>,
-        stopped_early: bool,
-    ) -> impl Iterator<Item = SplitAccount> {
-        positions.into_iter().map(|it| &self.splits[it]).map(move |split| SplitAccount {
-            scan: self.scan,
+    pub fn accounts(&self, stopped_early: bool) -> impl Iterator<Item = SplitAccount> {
+        self.splits.iter().map(move |split| SplitAccount {
+            scan: self.ledger.scan,
             split: split.file.split.id,
             outcome: match (split.was_read.load(Ordering::Relaxed), stopped_early) {
                 (true, _) => SplitOutcome::Read,

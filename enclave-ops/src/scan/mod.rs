@@ -9,6 +9,7 @@
 
 mod exec;
 mod ledger;
+mod parted;
 mod pruning;
 mod queue;
 mod run;
@@ -17,5 +18,6 @@ mod stream;
 mod table;
 
 pub(crate) use exec::SealedScanExec;
-pub(crate) use ledger::{Narrowing, ScanLedger, SplitRead};
+pub(crate) use ledger::{Files, Narrowing, ScanLedger, Scanned, SplitRead};
+pub(crate) use parted::PartedFiles;
 pub(crate) use table::SealedTable;

@@ -1,5 +1,6 @@
 //! What the parts of a running scan have in common.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -7,6 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::physical_plan::metrics::Count;
 
+use super::ledger::SplitRead;
 use super::pruning::Pruning;
 use crate::estimate::Estimate;
 
@@ -23,6 +25,26 @@ pub(super) struct Scan {
     pub batch_rows: usize,
     /// How much may be fetched before it is wanted.
     pub ahead_bytes: usize,
+    /// In a cluster, one for each partition.
+    pub shares: Vec<Share>,
+}
+
+/// The splits of one task.
+#[derive(Debug)]
+pub(super) struct Share {
+    pub positions: Range<usize>,
+    pub rows: f64,
+}
+
+impl Scan {
+    /// One group for all partitions or, in a cluster, one for each.
+    pub fn grouped(&self, reads: Vec<SplitRead>) -> Vec<Vec<SplitRead>> {
+        let own = |share: &Share| {
+            let at = |bound| reads.partition_point(|read| read.split.position < bound);
+            reads[at(share.positions.start)..at(share.positions.end)].to_vec()
+        };
+        if self.shares.is_empty() { vec![reads] } else { self.shares.iter().map(own).collect() }
+    }
 }
 
 /// What the partitions of one run share.

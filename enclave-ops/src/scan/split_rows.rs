@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use arrow::array::{ArrayRef, Int64Array, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, new_null_array};
+use arrow::compute::filter;
 use datafusion::common::{Result, internal_datafusion_err};
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
 use veilql_exec::raise;
@@ -182,7 +183,20 @@ impl SplitRows {
         let columns = (0..self.columns.len()).map(|field| self.values(field, &piece));
         let columns = columns.collect::<Result<_>>();
         // The columns would be out of step for another partition.
-        Ok(Some((piece.len(), columns.inspect_err(|_| self.pieces.clear())?)))
+        let columns: Vec<_> = columns.inspect_err(|_| self.pieces.clear())?;
+        let Some(live) = self.live(&piece) else { return Ok(Some((piece.len(), columns))) };
+        let columns = columns.iter().map(|values| filter(values, &live));
+        Ok(Some((live.true_count(), columns.collect::<Result<_, _>>()?)))
+    }
+
+    /// Which of the piece's rows are still in the table, unless it is clear that all are.
+    fn live(&self, piece: &Range<usize>) -> Option<BooleanArray> {
+        let row = |at: usize| self.read.rows.as_ref().map_or(at, |found| found[at] as usize);
+        let deleted = &self.read.split.file.split.deleted;
+        let [start, end] = [row(piece.start), row(piece.end - 1) + 1]
+            .map(|bound| deleted.partition_point(|it| (*it as usize) < bound));
+        let is_live = |at| deleted[start..end].binary_search_by_key(&row(at), |it| *it as usize);
+        (start < end).then(|| piece.clone().map(|at| Some(is_live(at).is_err())).collect())
     }
 
     fn values(&mut self, field: usize, piece: &Range<usize>) -> Result<ArrayRef> {

@@ -9,11 +9,11 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{ColumnStatistics, Result, Statistics};
 use datafusion::logical_expr::Expr;
 use veilql_dialect::{Plan, table};
-use veilql_protocol::layout::BLOCK_ROWS;
+use veilql_protocol::layout::{BLOCK_ROWS, index};
 
 use super::exec::SealedScanExec;
 use super::ledger::{Narrowing, ScanLedger, SplitRead};
-use super::run::Scan;
+use super::run::{Scan, Share};
 use crate::bounds::scalar;
 use crate::estimate::{Estimate, StoredColumn};
 use crate::job::SealedSplit;
@@ -46,20 +46,25 @@ impl TableProvider for SealedTable {
         let whole = |split| SplitRead { split, rows: None };
         let reads = match self.in_cluster {
             true => self.ledger.splits.iter().cloned().map(whole).collect(),
-            false => self.ledger.reads(&self.ledger.all()).await?,
+            false => self.ledger.all().await?.reads().await?,
         };
-        let is_narrowed =
-            reads.len() < self.ledger.splits.len() || reads.iter().any(|it| it.rows.is_some());
+        let is_narrowed = reads.len() < self.ledger.splits.len()
+            || reads.iter().any(|it| it.rows.is_some())
+            || self.splits().any(|split| !split.deleted.is_empty())
+            || self.ledger.parted.is_some();
         let count = |read: &SplitRead| {
             read.rows.as_ref().map_or(read.split.file.split.rows as usize, |rows| rows.len())
         };
-        let rows = match self.ledger.narrowing {
-            Some(Narrowing::Search(_)) => reads.iter().map(count).sum(),
+        let rows = match (&self.ledger.parted, &self.ledger.narrowing) {
+            (Some(parted), _) => parted.table.runs.iter().map(|run| index(run.rows)).sum(),
+            (_, Some(Narrowing::Search(_))) => reads.iter().map(count).sum(),
             // The filter or join that a selection stands for takes its own share, above.
             _ => self.splits().map(|split| split.rows as usize).sum(),
         };
         let stored = Vec::from_iter(self.columns.iter().map(|&column| self.stored(column)));
+        let partitions = state.config().target_partitions();
         let scan = Scan {
+            shares: if self.in_cluster { self.shares(partitions) } else { Vec::new() },
             label: self.ledger.scan,
             schema: self.schema.clone(),
             columns: self.columns.clone(),
@@ -71,8 +76,7 @@ impl TableProvider for SealedTable {
             batch_rows: state.config().batch_size().min(BLOCK_ROWS),
             ahead_bytes: self.ahead_bytes,
         };
-        let partitions = state.config().target_partitions().min(reads.len()).max(1);
-        Ok(Arc::new(SealedScanExec::new(scan, reads, partitions, self.in_cluster)))
+        Ok(Arc::new(SealedScanExec::new(scan, reads, partitions)))
     }
 }
 
@@ -81,8 +85,23 @@ impl SealedTable {
         self.ledger.splits.iter().map(|split| &split.file.split)
     }
 
-    /// `None` if a split lacks the column.
+    /// There is at least one.
+    fn shares(&self, partitions: usize) -> Vec<Share> {
+        let listed = self.splits().map(|split| f64::from(split.rows));
+        let rows = Vec::from_iter(listed.chain(self.ledger.parted.iter().flat_map(|it| it.rows())));
+        let size = rows.len().div_ceil(partitions).max(1);
+        let share = |start: usize| {
+            let positions = start..rows.len().min(start + size);
+            Share { rows: rows[positions.clone()].iter().sum(), positions }
+        };
+        (0..rows.len().max(1)).step_by(size).map(share).collect()
+    }
+
+    /// `None` if a split lacks the column, or the splits are not at hand.
     fn stored(&self, column: u32) -> Option<StoredColumn> {
+        if self.ledger.parted.is_some() {
+            return None;
+        }
         let each =
             self.splits().map(|split| Some((split.rows, &split.columns.get(&column)?.statistics)));
         Some(StoredColumn::merged(&each.collect::<Option<Vec<_>>>()?))

@@ -7,29 +7,53 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
 use veilql_cryptoboxes::{LogKey, MasterKey, random_id};
 use veilql_files::paths::resolved;
 use veilql_protocol::lock;
 
+use super::Auditor;
 use super::log_reader::{End, LogReader, header};
 use crate::keyring::{LogHead, State};
 use crate::storage::Catalog;
 use crate::{Error, Result};
 
-/// A statement that was about to run. It may then have failed.
-#[derive(Debug, Serialize, Deserialize)]
+/// One line. `docs/gateway.md` says what each field means.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
     /// In RFC 3339.
     pub time: String,
     pub who: String,
-    /// `read`, `append`, `update`, `delete`, `merge`, `create`, `alter` or `drop`.
     pub action: String,
     pub tables: Vec<String>,
-    /// Those that are read, as `table.column`.
     pub columns: Vec<String>,
     pub snapshot: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub statement: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<Vec<Option<String>>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u64>,
+}
+
+impl Entry {
+    /// It gets its time as it is written.
+    pub fn new(who: &str, action: &str) -> Self {
+        Self { who: who.to_owned(), action: action.to_owned(), ..Self::default() }
+    }
 }
 
 pub struct AuditLog {
@@ -51,16 +75,16 @@ impl AuditLog {
     }
 
     /// Gives `each` the entries, oldest first, and stops at one that is not authentic. Returns
-    /// whether this machine has the log's head, without which a lost tail goes unnoticed.
+    /// how many the auditor knew the log to have. A tail that is lost beyond those goes unnoticed.
     pub fn read<E: From<Error>>(
-        catalog: &Catalog,
+        auditor: Auditor,
         path: &Path,
         mut each: impl FnMut(Entry) -> Result<(), E>,
-    ) -> Result<bool, E> {
-        let reader = LogReader::of(catalog, &resolved(path))?;
-        let has_head = reader.has_head();
+    ) -> Result<Option<u64>, E> {
+        let reader = LogReader::new(auditor, &resolved(path))?;
+        let known = reader.known_entries();
         reader.read(|entry| each(serde_json::from_slice(entry).map_err(Error::unexpected)?))?;
-        Ok(has_head)
+        Ok(known)
     }
 
     /// Lets a gateway start a new log at `path`, from which the old one has been moved.
@@ -110,9 +134,11 @@ impl AuditLog {
     }
 
     /// Returns once the entry and the new head are on disk.
-    pub(super) fn record(&self, entry: &Entry, master: &MasterKey) -> Result<()> {
-        let entry = serde_json::to_vec(entry).map_err(Error::unexpected)?;
+    pub(crate) fn record(&self, entry: Entry, master: &MasterKey) -> Result<()> {
         let mut writer = lock(&self.writer);
+        let time =
+            DateTime::<Utc>::from(SystemTime::now()).to_rfc3339_opts(SecondsFormat::Millis, true);
+        let entry = serde_json::to_vec(&Entry { time, ..entry }).map_err(Error::unexpected)?;
         let written =
             writer.append(&master.log_key(), &entry).and_then(|()| writer.file.sync_data());
         written.map_err(|it| Error::file(&self.path, it).within("cannot write the audit log"))?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use veilql_cryptoboxes::LogKey;
 use veilql_protocol::{Digest, Id};
 
+use super::Auditor;
 use crate::keyring::{KeyState, LogHead};
 use crate::storage::Catalog;
 use crate::{Error, Result};
@@ -52,37 +53,33 @@ impl LogReader {
         Ok(catalog.pins.state.log_heads()?.values().any(|head| is_at(head, path)))
     }
 
-    /// Reads the first line.
     pub fn of(catalog: &Catalog, path: &Path) -> Result<Self> {
-        // Before the log, to which a gateway may be adding.
-        let mut heads = catalog.pins.state.log_heads()?;
+        Self::new(Auditor::of(catalog)?, path)
+    }
+
+    /// Reads the first line. The heads were read before it, since a gateway may be adding to the log.
+    pub fn new(
+        Auditor { database, keys, format_1_keys, mut heads }: Auditor,
+        path: &Path,
+    ) -> Result<Self> {
         let expected = heads.iter().find(|(_, head)| is_at(head, path)).map(|(id, _)| id.clone());
         if expected.is_some() && !path.metadata().is_ok_and(|file| file.len() > 0) {
             return Err(refusal(path, "the audit log is missing"));
         }
         let failed = |error| Error::file(path, error);
-        let (keyring, mut lines) =
-            (&catalog.keyring, BufReader::new(File::open(path).map_err(failed)?));
+        let mut lines = BufReader::new(File::open(path).map_err(failed)?);
         let (first, _) = next_line(&mut lines).map_err(failed)?;
-        let id =
-            log_id(&first, keyring.database()).map_err(|error| error.within(path.display()))?;
+        let id = log_id(&first, database).map_err(|error| error.within(path.display()))?;
         if expected.is_some() && id != expected {
             return Err(refusal(path, "another log has taken the audit log's place"));
         }
-        let keys = match id {
-            Some(_) => keyring.log_keys()?,
-            None => keyring
-                .masters()?
-                .iter()
-                .map(|it| (it.format_1_log_key(), KeyState::Active))
-                .collect(),
-        };
+        let keys = if id.is_some() { keys } else { format_1_keys };
         let head = id.as_ref().and_then(|id| heads.remove(id));
         Ok(Self { id, path: path.to_owned(), lines, end: End::of_header(&first), head, keys })
     }
 
-    pub fn has_head(&self) -> bool {
-        self.head.is_some()
+    pub fn known_entries(&self) -> Option<u64> {
+        self.head.as_ref().map(|head| head.entries)
     }
 
     /// Gives `each` the JSON of every entry.
@@ -106,7 +103,7 @@ impl LogReader {
         });
         match (opened, &self.head) {
             (None, _) if ended => Err(at_line(
-                "is damaged, does not follow the line before, or is under an unknown key",
+                "is damaged, does not follow the line before, or is under an unknown key, as a rotation makes",
             )),
             (None, Some(head)) if before.entries < head.entries => Err(refusal(
                 &self.path,

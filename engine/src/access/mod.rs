@@ -1,23 +1,25 @@
 //! Who may do what, and the record of it. All that a statement reads or changes is put as an
-//! [`Access`] to [`Caller::admit`] before it is done.
+//! [`Access`] to [`Caller::authorise`] and to its [`Record`] before it is done.
 
 mod audit_log;
+mod auditor;
 mod log_reader;
+mod record;
 mod role;
 
 use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
 
-use chrono::{DateTime, SecondsFormat, Utc};
 use veilql_protocol::manifest::Manifest;
 
 pub use audit_log::{AuditLog, Entry};
+pub use auditor::Auditor;
+pub(crate) use record::Record;
 pub use role::{Allowed, Role};
 
-use crate::storage::Catalog;
-use crate::{Error, ErrorKind, Result, runtime};
+use crate::{Error, ErrorKind, Result};
 
 /// What a statement, or one of its jobs, is about to do.
+#[derive(Clone)]
 pub(crate) struct Access {
     pub action: Action,
     /// Those that are read, for [`Action::Read`], and else those that are changed.
@@ -81,27 +83,5 @@ impl Caller {
             Action::Read => role.may_read(access, manifest),
             _ => access.tables.iter().try_for_each(|table| role.may_write(table)),
         }
-    }
-
-    /// Authorises `access`, and logs it. What cannot be logged does not run.
-    pub async fn admit(
-        &self,
-        access: Access,
-        manifest: &Manifest,
-        catalog: &Catalog,
-    ) -> Result<()> {
-        self.authorise(&access, manifest)?;
-        let (Self::Client(role, log), [_, ..]) = (self, &access.tables[..]) else { return Ok(()) };
-        let now = DateTime::<Utc>::from(SystemTime::now());
-        let entry = Entry {
-            time: now.to_rfc3339_opts(SecondsFormat::Millis, true),
-            who: role.name.clone(),
-            action: access.action.name().to_owned(),
-            tables: access.tables,
-            columns: access.columns,
-            snapshot: manifest.number(),
-        };
-        let (log, master) = (log.clone(), catalog.master().await);
-        runtime::blocking(move || log.record(&entry, &master)).await
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use veilql_protocol::manifest::{Column, Manifest, Protection, Table};
+use veilql_protocol::manifest::{Column, Constraint, Manifest, Protection, Table};
 
 use super::Access;
 use crate::{Error, ErrorKind, Result};
@@ -17,6 +17,8 @@ pub struct Role {
     pub protect: bool,
     /// For each table, its columns.
     pub tables: Allowed<BTreeMap<String, Allowed<BTreeSet<String>>>>,
+    /// Those that it may read though it may not read their tables.
+    pub views: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -27,7 +29,13 @@ pub enum Allowed<T> {
 
 impl Role {
     pub fn owner() -> Self {
-        Self { name: "owner".to_owned(), write: true, protect: true, tables: Allowed::All }
+        Self {
+            name: "owner".to_owned(),
+            write: true,
+            protect: true,
+            tables: Allowed::All,
+            views: BTreeSet::new(),
+        }
     }
 
     /// The positions of the columns that the role sees; `None` if it sees no such table.
@@ -50,6 +58,10 @@ impl Role {
             Allowed::All => true,
             Allowed::Only(names) => names.contains(column),
         })
+    }
+
+    pub(crate) fn sees_constraint(&self, table: &Table, constraint: &Constraint) -> bool {
+        table.names(&constraint.columns).iter().all(|column| self.sees_column(&table.name, column))
     }
 
     /// Whoever writes to a table must be allowed all of it.

@@ -28,8 +28,9 @@ pub use proposal::{Advice, AdvisedColumn};
 use crate::access::Role;
 use crate::error::OrError;
 use crate::runtime::{self, Pending};
+use crate::spool::local_files;
 use crate::sql::definition::{ColumnDefinition, Declared, TableDefinition};
-use crate::sql::{SessionSettings, SqlPlanner, local_files, plan_alone};
+use crate::sql::{SessionSettings, SqlPlanner, plan_alone};
 use crate::storage::policy::Scheme;
 use crate::storage::policy::{self, Policy};
 use crate::{Error, Options, Result, statements};
@@ -209,10 +210,8 @@ impl Adviser {
             let columns = fields.iter().map(column).collect();
             let clustered = fields.iter().filter(|it| self.clustered.contains(&label(name, it)));
             TableDefinition {
-                name: name.clone(),
-                columns,
-                compressed: true,
                 cluster_by: clustered.map(|field| field.name().clone()).collect(),
+                ..TableDefinition::new(name.clone(), columns)
             }
         })
     }

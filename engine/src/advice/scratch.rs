@@ -33,7 +33,7 @@ impl Scratch {
         let mut inputs = inputs.into_iter();
         Self::new(adviser, &Choices::new(), |table| {
             let (_, input) = inputs.next().ok_or_else(|| Error::no_table(&table.name))?;
-            Ok(rows_for(table, input, false, Default::default()))
+            Ok(rows_for(table, input, |_| {}))
         })
         .await
     }
@@ -125,9 +125,7 @@ impl Scratch {
 
     fn rows(&self, name: &str) -> Result<Rows> {
         let Snapshot { manifest, master, .. } = self.snapshot.clone();
-        let splits = manifest.table(name).map_or(0, |table| table.splits.len());
         let host = self.session.engine.catalog.host.clone();
-        let reader = SplitReader::new(host, manifest, master, name)?;
-        Ok(Box::new((0..splits).flat_map(move |split| reader.rows(split))))
+        Ok(SplitReader::new(host, manifest, master, name)?.all_rows())
     }
 }

@@ -19,7 +19,7 @@ pub use crate::sql::{Word, culprit, words};
 use crate::runtime::Pending;
 use crate::sql::{MIXED_PARAMETERS, Relation};
 use crate::storage::policy;
-use crate::{Database, Error, Output, Result, keyring, leakage};
+use crate::{Answer, Database, Error, Output, Result, keyring, leakage};
 
 /// Adds `entry` to the shell's history, and returns all of that, oldest first.
 pub fn remember(database: &Database, entry: Option<&str>) -> Result<Vec<String>> {
@@ -60,10 +60,10 @@ pub async fn sql_with(
     database: &Database,
     statement: &str,
     values: &BTreeMap<String, String>,
-) -> Result<Output> {
+) -> Result<Answer> {
     let (numbered, names) = number_parameters(statement)?;
     if names.is_empty() {
-        return database.sql(statement).await;
+        return database.stream(statement).await;
     }
     let described = database.session.describe(&numbered).await.ok();
     let column = |(position, name): (usize, &String)| {

@@ -10,12 +10,14 @@ use veilql_files::read::Input;
 use crate::engine::Engine;
 use crate::runtime::{self, Pending};
 use crate::session::Session;
-use crate::sql::{Existing, Load, local_files};
-use crate::{LoadOptions, Options, Output, Result};
+use crate::spool::local_files;
+use crate::sql::{Existing, Load};
+use crate::{Answer, LoadOptions, Options, Output, Result};
 
-/// An open database, and one session on it: `SET` lasts as long as this value.
+/// An open database, and one session on it: `SET` and temporary tables last as long as this value.
 ///
-/// It can run several statements at once. Each sees the newest commit at its start.
+/// It can run several statements at once. Each sees the newest commit at its start. Between `BEGIN` and
+/// `COMMIT` they take turns, and all are a part of that transaction.
 pub struct Database {
     pub(crate) session: Session,
 }
@@ -43,7 +45,19 @@ impl Database {
     /// Runs one statement; [`statements`](crate::statements) splits a script. A statement can read and
     /// write this machine's files, so serve other people's through `veilql serve`.
     pub async fn sql(&self, statement: &str) -> Result<Output> {
+        self.stream(statement).await?.collect()
+    }
+
+    /// As [`Self::sql`], for a result that may not fit in memory. It is verified whole before any of it
+    /// is given, and meanwhile waits in a sealed temporary file.
+    pub async fn stream(&self, statement: &str) -> Result<Answer> {
         self.session.sql(statement, None).await
+    }
+
+    /// Whether `BEGIN` has started a transaction that has not ended. If this value is dropped first, that
+    /// is rolled back.
+    pub fn is_in_transaction(&self) -> bool {
+        self.session.is_in_transaction()
     }
 
     /// Loads CSV, JSON Lines, Parquet or Arrow files into `table`, creating it if need be. A file may
@@ -80,7 +94,7 @@ impl Database {
 
     async fn load_input(&self, table: &str, input: Input, options: &LoadOptions) -> Result<Output> {
         let (table, options) = (parse_name(table), options.clone());
-        self.session.load(Load { table, input, options, existing: Existing::Either }).await
+        self.session.load(Load::new(table, input, options, Existing::Either)).await?.collect()
     }
 
     fn start(location: &Path, options: &Options, create: bool) -> Pending<Self> {

@@ -22,7 +22,11 @@ impl Database {
 
     /// Every commit, oldest first, whether or not a vacuum has removed its snapshot.
     pub async fn history(&self) -> Result<Vec<Commit>> {
-        Ok(upkeep::commits(&self.snapshot().await?.manifest).collect())
+        let (engine, snapshot) = (self.engine().clone(), self.snapshot().await?);
+        let all = runtime::run(async move {
+            engine.catalog.history.since(&snapshot.manifest.history, 0).await
+        });
+        Ok(all.await?.commits.into_iter().map(|(number, it)| Commit::of(number, it)).collect())
     }
 
     /// The newest commit, as text for [`Self::compare_pin`] on another machine. It is no secret.
@@ -34,7 +38,9 @@ impl Database {
     /// Fails with [`ErrorKind::Integrity`](crate::ErrorKind::Integrity) unless the history that the
     /// host shows this client includes the commit of another client's [`Self::pin`].
     pub async fn compare_pin(&self, pin: &str) -> Result<()> {
-        upkeep::includes(&self.snapshot().await?, pin)
+        let (engine, snapshot, pin) =
+            (self.engine().clone(), self.snapshot().await?, pin.to_owned());
+        runtime::run(async move { upkeep::includes(&engine.catalog, &snapshot, &pin).await }).await
     }
 
     fn snapshot(&self) -> Pending<Snapshot> {
@@ -91,6 +97,7 @@ impl Database {
     pub async fn trust_pin(location: impl AsRef<Path>, options: &Options, pin: &str) -> Result<()> {
         let (catalog, found) =
             upkeep::unpinned(location.as_ref(), options, Retired::Refused).await?;
-        upkeep::trust_pin(&catalog, &found, pin)
+        let pin = pin.to_owned();
+        runtime::run(async move { upkeep::trust_pin(&catalog, &found, &pin).await }).await
     }
 }

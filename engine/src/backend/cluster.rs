@@ -11,7 +11,7 @@ use veilql_cryptoboxes::handover::OwnerKey;
 use veilql_cryptoboxes::random_id;
 use veilql_cryptoboxes::stream::JobKey;
 use veilql_enclave_ops::cluster::Layout;
-use veilql_enclave_ops::job::{Assignment, Job, Padding};
+use veilql_enclave_ops::job::{Assignment, Job, Padding, PartedTable};
 use veilql_planner::{Assembled, Placed};
 use veilql_protocol::cluster::{Cluster, Executor};
 use veilql_protocol::encoding::{from_cbor, to_cbor};
@@ -133,7 +133,8 @@ impl OnCluster {
             return Err(Error::new(ErrorKind::Unavailable, "the cluster has no executor"));
         }
         let slots = executors.iter().fold(0_u32, |slots, it| slots.saturating_add(it.slots));
-        let splits = job.tables.iter().map(Vec::len).max().unwrap_or(0);
+        let parted = job.parted.values().map(PartedTable::splits);
+        let splits = job.tables.iter().map(Vec::len).chain(parted).max().unwrap_or(0);
         let wanted = u32::try_from(splits.div_ceil(SPLITS_PER_TASK)).unwrap_or(u32::MAX);
         // A private shuffle's task holds all its rows, so it must stay small.
         let most =

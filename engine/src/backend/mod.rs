@@ -60,6 +60,8 @@ pub(crate) struct Request<'a> {
     pub master: &'a MasterKey,
     pub settings: Settings,
     pub shuffle: Shuffle,
+    /// A larger result is set aside in a file.
+    pub held_bytes: u64,
 }
 
 impl Request<'_> {

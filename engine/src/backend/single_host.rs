@@ -48,16 +48,17 @@ impl Backend for SingleHost {
         let Invitation { stage, recipient, measurement, attestation } =
             self.invitation(request).await?;
         let job = recipient.seal(&Zeroizing::new(to_cbor(&job).or_error()?)).or_error()?;
-        let executed = request.host.execute(to_cbor(&host).or_error()?.into(), job.into(), stage);
-        let Executed { frames, bytes_fetched } = executed.await.or_error()?;
-        let output_bytes = frames.iter().map(|frame| frame.len() as u64).sum();
-        let verified = verifier.verify(frames).or_error()?;
+        let (plan, output) =
+            (to_cbor(&host).or_error()?, Arc::new(verifier.output(request.held_bytes)));
+        let executed = request.host.execute(plan.into(), job.into(), stage, output.clone()).await;
+        let Executed { bytes_fetched } = output.failure().and(executed.or_error())?;
+        let verified = verifier.verify(&output)?;
         let receipt = Receipt {
             measurement: measurement.map(hex::encode),
             attestation,
             bytes_to_client: bytes_fetched.unwrap_or(match self {
                 Self::Client(..) => verified.account.bytes_in,
-                Self::Enclave(..) => output_bytes,
+                Self::Enclave(..) => output.bytes(),
             }),
             ..receipt.counting(&verified.account)
         };

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use datafusion::common::ScalarValue;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -82,9 +81,9 @@ impl OnCluster {
     ) -> Result<(ScalarSubquery, ScalarValue, Receipt)> {
         let job = request.assemble(&subquery.placed().or_error()?).await?;
         let (Verified { batches, .. }, receipt) = self.run_job(request, job, receipt).await?;
-        let value = match batches.iter().map(RecordBatch::num_rows).sum() {
-            0_usize => subquery.null(),
-            1 => ScalarValue::try_from_array(batches[0].column(0), 0),
+        let value = match batches.num_rows() {
+            0 => subquery.null(),
+            1 => ScalarValue::try_from_array(batches.to_vec()?[0].column(0), 0),
             _ => return Err(Error::invalid("Scalar subquery returned more than one row")),
         };
         Ok((subquery, value.or_error()?, receipt))

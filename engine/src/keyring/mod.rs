@@ -80,7 +80,7 @@ fn update<T: Default + Serialize + DeserializeOwned, R>(
 struct Hex(#[serde(with = "hexadecimal")] Vec<u8>);
 
 /// Bytes as hexadecimal text.
-mod hexadecimal {
+pub(crate) mod hexadecimal {
     use serde::{Deserialize, Deserializer, Serializer, de};
 
     pub fn serialize<S: Serializer>(

@@ -12,7 +12,7 @@ use veilql_protocol::name::ObjectName;
 use crate::engine::Engine;
 use crate::runtime::{self, Pending};
 use crate::storage::SplitReader;
-use crate::{Error, Output, Result};
+use crate::{Answer, Error, Output, Result};
 
 /// Enough to tell DET tokens apart by eye.
 const SHORT_BYTES: usize = 6;
@@ -36,7 +36,7 @@ pub(crate) fn inspect(
         let (batch, notices) =
             runtime::blocking(move || read(&reader, &table, rows, short)).await?;
         let receipt = engine.receipt(manifest.number());
-        Ok(Output { notices, ..Output::rows(batch.schema(), vec![batch], receipt) })
+        Answer { notices, ..Answer::rows(batch.schema(), vec![batch], receipt) }.collect()
     })
 }
 
@@ -54,7 +54,7 @@ fn read(
         }
         wanted -= rows;
         let mut missing = rows;
-        for columns in reader.rows(number) {
+        for columns in reader.stored_rows(number) {
             let columns = columns?;
             let taken = missing.min(columns[0].len());
             values.push(columns.iter().map(|column| column.slice(0, taken)).collect::<Vec<_>>());

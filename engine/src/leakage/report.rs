@@ -39,7 +39,7 @@ pub(crate) fn report(
         uses.iter().filter(|it| !matches!(it.act, Act::Prunes { .. }) || query.pruning).map(of_use),
     );
     rows.extend(tables().map(|table| {
-        let (rows, splits) = (table.rows(), table.splits.len());
+        let (rows, splits) = (table.stored_rows(), table.splits.len());
         let padded = "the padded size of each column in each";
         row(&table.name, "size", format!("rows: {rows}; splits: {splits}; {padded}"))
     }));

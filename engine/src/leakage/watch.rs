@@ -80,14 +80,16 @@ impl Watch {
     }
 
     /// Attacks an UPDATE's new values alone, since the host sees which tokens change.
-    pub fn updating<'a>(
+    /// Each batch of whole rows comes with the positions of the columns that were set.
+    pub fn updating(
         &mut self,
-        values: impl Iterator<Item = (usize, &'a ArrayRef)>,
+        batches: impl Iterator<Item = Result<(Vec<usize>, Vec<ArrayRef>)>>,
     ) -> Result<()> {
-        let mut most = 0;
-        for (position, values) in values {
-            self.tallies.add(|own| (own == position).then_some(values))?;
-            most = most.max(values.len() as u64);
+        let (mut most, is_watching) = (0, !self.tallies.is_empty());
+        for batch in batches.take_while(|_| is_watching) {
+            let (assigned, columns) = batch?;
+            self.tallies.add(|own| assigned.contains(&own).then(|| &columns[own]))?;
+            most += columns[0].len() as u64;
         }
         if most >= FEW_ROWS { self.attack(most, most == self.stored) } else { Ok(()) }
     }

@@ -1,7 +1,7 @@
 //! Writes definitions back as SQL.
 
 use veilql_dialect::syntax::{quoted, sql_type};
-use veilql_protocol::manifest::{Column, Protection, Table};
+use veilql_protocol::manifest::{Column, Constraint, ConstraintKind, Protection, Table};
 
 /// `comment` gives the lines to put above a column.
 pub(crate) fn create_table(table: &Table, comment: impl Fn(&Column) -> Vec<String>) -> String {
@@ -13,14 +13,27 @@ pub(crate) fn create_table(table: &Table, comment: impl Fn(&Column) -> Vec<Strin
         };
         let required = if column.field.is_nullable() { "" } else { " NOT NULL" };
         let (name, protection) = (quoted(column.field.name()), declared(&column.protection));
-        format!("{comment}  {name} {data_type}{required} {protection}")
+        let default =
+            column.default.as_ref().map(|it| format!(" DEFAULT {it}")).unwrap_or_default();
+        format!("{comment}  {name} {data_type}{default}{required} {protection}")
     };
-    let columns = table.columns.iter().map(line).collect::<Vec<_>>().join(",\n");
+    let constraint = |Constraint { name, columns, kind }: &Constraint| {
+        let columns = Vec::from_iter(table.names(columns).iter().map(|it| quoted(it))).join(", ");
+        let (clause, inside) = match kind {
+            ConstraintKind::PrimaryKey => ("PRIMARY KEY", &columns),
+            ConstraintKind::Unique => ("UNIQUE", &columns),
+            ConstraintKind::Check(condition) => ("CHECK", condition),
+        };
+        format!("  CONSTRAINT {} {clause} ({inside})", quoted(name))
+    };
+    let lines = table.columns.iter().map(line).chain(table.constraints.iter().map(constraint));
+    let (columns, kind) =
+        (Vec::from_iter(lines).join(",\n"), if table.is_temporary { "TEMP " } else { "" });
     let options = if table.compressed { "" } else { " WITH (compression = false)" };
     let keys: Vec<_> = table.clustered().map(|column| quoted(column.field.name())).collect();
     let cluster_by =
         if keys.is_empty() { String::new() } else { format!(" CLUSTER BY ({})", keys.join(", ")) };
-    format!("CREATE TABLE {} (\n{columns}\n){cluster_by}{options};", quoted(&table.name))
+    format!("CREATE {kind}TABLE {} (\n{columns}\n){cluster_by}{options};", quoted(&table.name))
 }
 
 fn declared(protection: &Protection) -> String {

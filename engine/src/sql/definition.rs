@@ -6,7 +6,9 @@ use arrow::datatypes::{DataType, Field};
 use veilql_cryptoboxes::{MasterKey, Ore, random_id};
 use veilql_files::columns::{check_storable, check_width};
 use veilql_protocol::canonical::{holds, narrowest, widened};
-use veilql_protocol::manifest::{Column, Encoding, Manifest, Protection, Table, Tokens};
+use veilql_protocol::manifest::{
+    Column, Constraint, ConstraintKind, Encoding, Manifest, Protection, Table, Tokens,
+};
 
 use crate::access::Role;
 use crate::storage::policy::{self, Scheme};
@@ -18,6 +20,16 @@ pub(crate) struct TableDefinition {
     pub columns: Vec<ColumnDefinition>,
     pub compressed: bool,
     pub cluster_by: Vec<String>,
+    pub constraints: Vec<ConstraintDefinition>,
+    pub is_temporary: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ConstraintDefinition {
+    pub name: Option<String>,
+    /// For a CHECK, the names in it, which need not all be columns.
+    pub columns: Vec<String>,
+    pub kind: ConstraintKind,
 }
 
 #[derive(Clone, Debug)]
@@ -25,6 +37,7 @@ pub(crate) struct ColumnDefinition {
     pub field: Field,
     pub max_characters: Option<u64>,
     pub protection: Declared,
+    pub default: Option<String>,
 }
 
 /// A protection as the user wrote it.
@@ -36,28 +49,89 @@ pub(crate) struct Declared {
 }
 
 impl TableDefinition {
+    /// With the usual options.
+    pub fn new(name: String, columns: Vec<ColumnDefinition>) -> Self {
+        let (cluster_by, constraints, is_temporary) = Default::default();
+        Self { name, columns, compressed: true, cluster_by, constraints, is_temporary }
+    }
+
     /// Adds the table, empty, to `manifest`.
     pub fn add_to(&self, manifest: &mut Manifest, master: &MasterKey, role: &Role) -> Result<()> {
         check_new_name(&self.name, manifest)?;
         if self.columns.is_empty() {
             return Err(Error::invalid("a table needs at least one column"));
         }
+        let (compressed, is_temporary) = (self.compressed, self.is_temporary);
         manifest.tables.push(Table {
-            id: random_id(),
-            name: self.name.clone(),
-            columns: Vec::new(),
-            compressed: self.compressed,
-            splits: Vec::new(),
-            revision: 0,
-            batches: Default::default(),
-            batch_digests: Default::default(),
-            cluster_by: Vec::new(),
+            compressed,
+            is_temporary,
+            ..Table::new(random_id(), self.name.clone())
         });
         check_width(self.columns.len())?;
         self.columns.iter().try_for_each(|it| it.add_to(&self.name, manifest, master, role))?;
         let table = manifest.table_mut(&self.name).ok_or_else(|| Error::no_table(&self.name))?;
+        self.constraints.iter().try_for_each(|constraint| constraint.add_to(table))?;
         cluster_by(table, &self.cluster_by, role)
     }
+}
+
+impl ConstraintDefinition {
+    /// The table's rows are yet to be held to it. Without a name, it gets the one that PostgreSQL gives.
+    pub fn add_to(&self, table: &mut Table) -> Result<()> {
+        let mut columns = Vec::new();
+        for name in &self.columns {
+            match (table.position(name).map(|it| table.columns[it].id), &self.kind) {
+                (Some(id), _) if !columns.contains(&id) => columns.push(id),
+                (_, ConstraintKind::Check(_)) => {}
+                (None, _) => return Err(Error::no_column(&table.name, name)),
+                _ => return Err(Error::invalid(format!("a key names {name} twice"))),
+            }
+        }
+        let usual = match (&self.kind, &table.names(&columns)[..]) {
+            (ConstraintKind::PrimaryKey, _) => format!("{}_pkey", table.name),
+            (ConstraintKind::Unique, names) => format!("{}_{}_key", table.name, names.join("_")),
+            (_, [only]) => format!("{}_{only}_check", table.name),
+            _ => format!("{}_check", table.name),
+        };
+        let is_free = |name: &String| table.constraints.iter().all(|other| other.name != *name);
+        let mut numbered =
+            [usual.clone()].into_iter().chain((1..).map(|it| format!("{usual}{it}")));
+        let name = self.name.clone().or_else(|| numbered.find(is_free)).unwrap_or_default();
+        if !is_free(&name) {
+            return Err(Error::invalid(format!(
+                "table {} has a constraint {name} already",
+                table.name
+            )));
+        }
+        if self.kind == ConstraintKind::PrimaryKey {
+            if table.primary_key().is_some() {
+                return Err(Error::invalid(format!(
+                    "table {} can have only one primary key",
+                    table.name
+                )));
+            }
+            for Column { field, .. } in
+                table.columns.iter_mut().filter(|it| columns.contains(&it.id))
+            {
+                *field = Field::clone(field).with_nullable(false).into();
+            }
+        }
+        table.constraints.push(Constraint { name, columns, kind: self.kind.clone() });
+        check_comparable(table)
+    }
+}
+
+/// Of the columns that rows are told apart or sorted by.
+pub(crate) fn check_comparable(table: &Table) -> Result<()> {
+    let keys = table.unique_keys().map(|key| ("a key", &key.columns));
+    for (clause, ids) in keys.chain([("CLUSTER BY", &table.cluster_by)]) {
+        let mut columns = table.positions(ids).into_iter().map(|it| &table.columns[it]);
+        if let Some(name) = columns.find(|it| it.data_type().is_nested()).map(|it| it.field.name())
+        {
+            return Err(Error::invalid(format!("{clause} takes no list or struct, as {name} is")));
+        }
+    }
+    Ok(())
 }
 
 /// Gives the table this `CLUSTER BY` clause, or none.
@@ -69,18 +143,13 @@ pub(crate) fn cluster_by(table: &mut Table, columns: &[String], role: &Role) -> 
         if ids.contains(&column.id) {
             return Err(Error::invalid(format!("CLUSTER BY names {name} twice")));
         }
-        if column.data_type().is_nested() {
-            return Err(Error::invalid(format!(
-                "CLUSTER BY takes no list or struct, as {name} is"
-            )));
-        }
         ids.push(column.id);
     }
     if ids != table.cluster_by {
         role.may_protect()?;
     }
     table.cluster_by = ids;
-    Ok(())
+    check_comparable(table)
 }
 
 /// For a table or a view.
@@ -108,7 +177,7 @@ pub(crate) fn check_new_column_name(name: &str, table: &Table) -> Result<()> {
 impl ColumnDefinition {
     /// One whose protection and length nobody has declared.
     pub fn sealed(field: Field) -> Self {
-        Self { field, max_characters: None, protection: Declared::default() }
+        Self { field, max_characters: None, protection: Declared::default(), default: None }
     }
 
     /// Makes it the last column of the table `owner`.
@@ -120,6 +189,7 @@ impl ColumnDefinition {
         role: &Role,
     ) -> Result<()> {
         check_storable(&self.field)?;
+        manifest.table(owner).into_iter().try_for_each(|table| self.protection.check_for(table))?;
         let protection = self.protection.for_column(&self.field, manifest, master, role)?;
         let key = master.add_column_key(&mut manifest.keys);
         let table = manifest.table_mut(owner).ok_or_else(|| Error::no_table(owner))?;
@@ -134,6 +204,7 @@ impl ColumnDefinition {
             max_characters: self.max_characters,
             key,
             protection,
+            default: self.default.clone(),
         });
         Ok(())
     }
@@ -147,6 +218,15 @@ impl Declared {
             domain: tokens.and_then(|tokens| tokens.domain.clone()),
             lower: tokens.is_some_and(|tokens| tokens.lower),
         }
+    }
+
+    pub fn check_for(&self, table: &Table) -> Result<()> {
+        if table.is_temporary && self.scheme != Scheme::Sealed {
+            return Err(Error::invalid(
+                "the host has nothing of a temporary table, so its columns are SEALED",
+            ));
+        }
+        Ok(())
     }
 
     /// With its domain's token key, or a fresh one.

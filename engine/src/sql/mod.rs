@@ -11,16 +11,14 @@ mod execute;
 mod parse;
 mod plan;
 mod settings;
-mod spool;
 
 pub(crate) use ddl::create_table;
 pub use diagnosis::culprit;
 pub(crate) use diagnosis::with_remedy;
 pub use execute::Description;
 pub(crate) use execute::{Context, describe, execute, rows_for};
+pub(crate) use parse::{Control, Load, MIXED_PARAMETERS, Statement, parse};
 pub use parse::{Existing, LoadMode, LoadOptions, Word, statements, words};
-pub(crate) use parse::{Load, MIXED_PARAMETERS, Statement, parse};
 pub use plan::Relation;
 pub(crate) use plan::{SqlPlanner, plan_alone};
 pub(crate) use settings::SessionSettings;
-pub(crate) use spool::local_files;

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, future, stream};
 use tokio::sync::Mutex;
 use veilql_cryptoboxes::{MasterKey, random_id};
+use veilql_protocol::Id;
+use veilql_protocol::history::History;
 use veilql_protocol::host::Host;
 use veilql_protocol::manifest::Manifest;
 use veilql_protocol::name::{Directory, ObjectName};
 
-use super::sealed_manifest::{SealedManifest, seal};
-use super::{Draft, Note, Snapshot, policy};
+use super::parts::PARTS_AT_ONCE;
+use super::sealed_manifest::{Sealed, SealedManifest, seal};
+use super::{Draft, HistoryReader, Note, Parts, Snapshot, policy};
 use crate::error::OrError;
 use crate::keyring::{Keyring, Pin, Pins, Retired, Unlocked};
 use crate::{Error, ErrorKind, Options, Result, runtime};
@@ -22,6 +26,8 @@ pub struct Catalog {
     pub(crate) host: Arc<dyn Host>,
     pub(crate) keyring: Unlocked,
     pub(crate) pins: Pins,
+    pub(crate) history: HistoryReader,
+    author: String,
     newest: Mutex<Snapshot>,
 }
 
@@ -53,10 +59,14 @@ impl Catalog {
         }
         // In a later commit, the host could lift the policy by withholding that.
         let policy = options.policy.as_deref().map(policy::parse).transpose()?.unwrap_or_default();
-        let manifest =
-            Manifest { history: vec![Note::new("init").commit()], policy, ..Manifest::default() };
+        let author = options.author_name();
+        let history =
+            History { recent: vec![Note::new("init").commit(&author)], ..History::default() };
+        let manifest = Manifest { history, policy, ..Manifest::default() };
         let master = Arc::new(MasterKey::generate(random_id()));
-        let (bytes, snapshot) = seal(Draft { manifest, master: master.clone() })?;
+        let (draft, history) =
+            (Draft { manifest, master: master.clone() }, HistoryReader::new(host.clone()));
+        let Sealed { root: bytes, snapshot, .. } = seal(draft, None, &history, &random_id).await?;
         // The key is stored first: a database without one could never be opened.
         let (database, first, here) =
             (master.database(), snapshot.pin(), pins.location().to_owned());
@@ -68,7 +78,7 @@ impl Catalog {
         }
         pins.advance(database, None, snapshot.pin())?;
         pins.note_location(database)?;
-        Ok(Self { host, keyring, pins, newest: Mutex::new(snapshot) })
+        Ok(Self { host, keyring, pins, history, author, newest: Mutex::new(snapshot) })
     }
 
     /// Also says whether this client had no pin, and so trusted what it found.
@@ -108,7 +118,7 @@ impl Catalog {
 
     /// The newest manifest, unopened.
     pub(crate) async fn find(host: &dyn Host, pins: &Pins) -> Result<SealedManifest> {
-        match SealedManifest::newest(host, 0, Ok).await? {
+        match SealedManifest::newest(host, 0, future::ok).await? {
             Some(sealed) => Ok(sealed),
             None if pins.knows_location()? || has_splits(host).await? => {
                 Err(Error::integrity("the database's manifests are missing"))
@@ -128,18 +138,19 @@ impl Catalog {
         let sealed = Self::find(host.as_ref(), &pins).await?;
         let (database, next) = (sealed.database, sealed.number.saturating_add(1));
         pins.check_location(database)?;
+        let (author, history) = (options.author_name(), HistoryReader::new(host.clone()));
         let keyring =
             runtime::blocking(move || keyring.unlock(database, &options.credential())).await?;
 
-        let open = |sealed: SealedManifest| {
-            let master = keyring.master(&sealed.commitment, retired)?;
-            sealed.open(master)
-        };
-        let found = match open(sealed) {
+        let open = |sealed| open(host.as_ref(), &keyring, sealed, retired, Arc::default());
+        let found = match open(sealed).await {
             Ok(found) => found,
             Err(error) => SealedManifest::newest(host.as_ref(), next, open).await?.ok_or(error)?,
         };
-        Ok((Self { host, keyring, pins, newest: Mutex::new(found.clone()) }, found))
+        Ok((
+            Self { host, keyring, pins, history, author, newest: Mutex::new(found.clone()) },
+            found,
+        ))
     }
 
     /// The newest snapshot, which descends from every one that this client has seen, and from the
@@ -147,10 +158,6 @@ impl Catalog {
     pub(crate) async fn snapshot(&self) -> Result<Snapshot> {
         let mut newest = self.newest.lock().await;
         let database = self.keyring.database();
-        let open = |sealed: SealedManifest| {
-            let master = self.keyring.master(&sealed.commitment, Retired::Refused)?;
-            sealed.open(master)
-        };
         loop {
             // The pin is read first. Were it read second, another process's commit could come between.
             let pin = self.pins.get(database)?;
@@ -158,19 +165,40 @@ impl Catalog {
             let standing = self.keyring.standing(&newest.master)?;
             let floor = self.keyring.floor()?;
             let next = newest.manifest.number() + 1;
-            match SealedManifest::newest(self.host.as_ref(), next, open).await? {
+            let (host, known) = (self.host.as_ref(), newest.parts.clone());
+            let open = |sealed| open(host, &self.keyring, sealed, Retired::Refused, known.clone());
+            match SealedManifest::newest(host, next, open).await? {
                 Some(found) => {
-                    found.descends_from(newest.pin())?;
+                    self.history.check_descent(&found, newest.pin()).await?;
                     *newest = found;
                 }
                 None => standing.map(drop)?,
             }
-            pin.map_or(Ok(()), |pin| newest.descends_from(pin))?;
-            floor.map_or(Ok(()), |floor| newest.descends_from(floor))?;
+            for seen in pin.into_iter().chain(floor) {
+                self.history.check_descent(&newest, seen).await?;
+            }
             if pin == Some(newest.pin()) || self.pins.advance(database, pin, newest.pin())? {
                 return Ok(newest.clone());
             }
         }
+    }
+
+    /// An ancestor of `newest`. Its hash is in the history, so its key may be a retired one.
+    pub(crate) async fn earlier(
+        &self,
+        newest: &Snapshot,
+        number: u64,
+        known: Arc<Parts>,
+    ) -> Result<Snapshot> {
+        let sealed = SealedManifest::fetch(self.host.as_ref(), number).await?;
+        if self.history.digest_of(newest, number).await? != Some(sealed.digest) {
+            return Err(Error::integrity(format!("{} is altered", ObjectName::Manifest(number))));
+        }
+        if self.keyring.masters()?.iter().all(|it| it.commitment() != sealed.commitment) {
+            let why = format!("snapshot {number} is under a master key that has been forgotten");
+            return Err(Error::new(ErrorKind::Keys, why));
+        }
+        open(self.host.as_ref(), &self.keyring, sealed, Retired::Allowed, known).await
     }
 
     /// That of the newest snapshot seen. The host is not asked.
@@ -187,17 +215,20 @@ impl Catalog {
         error
     }
 
-    /// Applies `change` to the newest manifest and stores the result, with one conditional put.
-    pub(crate) async fn commit(
+    /// Applies `change` to the newest manifest and stores the result, with one conditional put. The
+    /// parts of each attempt are named by `next_id`, and added to `written`.
+    pub(super) async fn commit(
         &self,
         note: &Note,
+        (next_id, written): (&(dyn Fn() -> Id + Sync), &mut Vec<ObjectName>),
         change: impl Fn(&mut Draft) -> Result<()>,
     ) -> Result<Snapshot, CommitError> {
         use CommitError::{NotCommitted, Uncertain};
         for _ in 0..COMMIT_ATTEMPTS {
             let base = self.snapshot().await.map_err(NotCommitted)?;
+            let draft = base.successor(note.commit(&self.author), &change).map_err(NotCommitted)?;
             let (bytes, ours) =
-                base.successor(note.commit(), &change).and_then(seal).map_err(NotCommitted)?;
+                self.prepare(draft, &base, next_id, written).await.map_err(NotCommitted)?;
             let landed = self.publish(bytes, ours.pin()).await.map_err(|error| {
                 Uncertain(error.within("the change may or may not have been committed"))
             })?;
@@ -215,13 +246,34 @@ impl Catalog {
         note: &Note,
         change: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<Snapshot> {
-        let (bytes, ours) = parent.successor(note.commit(), change).and_then(seal)?;
+        let draft = parent.successor(note.commit(&self.author), change)?;
+        let (bytes, ours) = self.prepare(draft, parent, &random_id, &mut Vec::new()).await?;
         let name = ObjectName::Manifest(ours.manifest.number());
         if !self.host.create(name, bytes).await.or_error()? {
             return Err(Error::conflict("the store has changed since it was verified"));
         }
         self.pins.reset(self.keyring.database(), ours.pin())?;
         Ok(ours)
+    }
+
+    /// Stores the draft's new parts, and returns its root.
+    async fn prepare(
+        &self,
+        draft: Draft,
+        parent: &Snapshot,
+        next_id: &(dyn Fn() -> Id + Sync),
+        written: &mut Vec<ObjectName>,
+    ) -> Result<(Bytes, Snapshot)> {
+        let Sealed { new_parts, root, snapshot } =
+            seal(draft, Some(parent), &self.history, next_id).await?;
+        written.extend(new_parts.iter().map(|(name, _)| *name));
+        let each =
+            new_parts.into_iter().map(|(name, bytes)| store_new(self.host.as_ref(), name, bytes));
+        stream::iter(Vec::from_iter(each))
+            .buffer_unordered(PARTS_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+        Ok((root, snapshot))
     }
 
     /// Whether the manifest became part of the pinned history, or lost its place to another. The
@@ -232,10 +284,29 @@ impl Catalog {
             self.host.create(ObjectName::Manifest(ours.number), bytes).await.or_error()?;
         let newest = self.snapshot().await?;
         let was_taken = !created || newest.manifest.retention.oldest > ours.number;
-        match newest.descends_from(ours) {
-            Err(_) if was_taken && newest.manifest.number() >= ours.number => Ok(false),
-            descent => descent.map(|()| true),
+        match self.history.rollback(&newest, ours).await? {
+            Some(_) if was_taken && newest.manifest.number() >= ours.number => Ok(false),
+            rollback => rollback.map_or(Ok(true), Err),
         }
+    }
+}
+
+async fn open(
+    host: &dyn Host,
+    keyring: &Unlocked,
+    sealed: SealedManifest,
+    retired: Retired,
+    known: Arc<Parts>,
+) -> Result<Snapshot> {
+    let master = keyring.master(&sealed.commitment, retired)?;
+    sealed.open(host, master, &known).await
+}
+
+/// For an object with a random name.
+pub(crate) async fn store_new(host: &dyn Host, name: ObjectName, bytes: Bytes) -> Result<()> {
+    match host.create(name, bytes).await.or_error()? {
+        true => Ok(()),
+        false => Err(Error::integrity(format!("the store claims to have {name} already"))),
     }
 }
 

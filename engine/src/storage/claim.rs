@@ -12,9 +12,9 @@ use veilql_protocol::name::{Lease, ObjectName};
 use veilql_protocol::{Id, lock};
 
 use super::catalog::CommitError;
-use super::{Catalog, Draft, Note, Snapshot};
+use super::{Catalog, Draft, Note, Snapshot, store_new};
 use crate::error::OrError;
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
 /// A writer that has not renewed its lease for this long is taken for dead.
 pub(crate) const LEASE_TIME: Duration = Duration::from_secs(600);
@@ -63,8 +63,8 @@ impl Claim {
         Ok(claim)
     }
 
-    /// Makes ids by which a vacuum knows this writer's splits.
-    pub fn split_ids(&self) -> impl Fn() -> Id + use<> {
+    /// Makes ids by which a vacuum knows this writer's splits and parts.
+    pub fn ids(&self) -> impl Fn() -> Id + use<> {
         let writer = self.writer;
         move || {
             let mut id = random_id();
@@ -76,13 +76,10 @@ impl Claim {
     /// Stores an object of a split.
     pub async fn store(&mut self, name: ObjectName, bytes: Bytes) -> Result<()> {
         self.splits.push(name);
-        match self.host.create(name, bytes).await.or_error()? {
-            true => Ok(()),
-            false => Err(Error::integrity(format!("the store claims to have {name} already"))),
-        }
+        store_new(self.host.as_ref(), name, bytes).await
     }
 
-    /// As [`Catalog::commit`]. Splits that the commit does not name are then deleted.
+    /// As [`Catalog::commit`]. Objects that the commit does not name are then deleted.
     pub async fn commit(
         mut self,
         catalog: &Catalog,
@@ -98,11 +95,12 @@ impl Claim {
         };
         // From here on the commit may land, even if this future is dropped.
         let mut unused = std::mem::take(&mut self.splits);
-        let outcome = catalog.commit(note, unless_evicted).await;
+        let outcome = catalog.commit(note, (&self.ids(), &mut unused), unless_evicted).await;
         match &outcome {
             Ok(committed) => {
-                let named: BTreeSet<_> = committed.manifest.splits().map(|it| it.id).collect();
-                unused.retain(|name| name.split().is_some_and(|split| !named.contains(&split)));
+                let history = committed.manifest.history.earlier.iter().map(|link| link.part.id);
+                let named = BTreeSet::from_iter(committed.objects().chain(history));
+                unused.retain(|name| name.data_id().is_some_and(|id| !named.contains(&id)));
             }
             Err(CommitError::Uncertain(_)) => unused.clear(),
             Err(CommitError::NotCommitted(_)) => {}
@@ -135,8 +133,6 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(self.clean_up());
-        }
+        runtime::detach(self.clean_up());
     }
 }

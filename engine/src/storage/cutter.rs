@@ -14,10 +14,9 @@ use super::Rows;
 use super::sorter::sorted;
 use crate::{Error, Result};
 
-/// A split ends at whichever of these it reaches first. A write holds one for each thread and one
-/// more, and a few encoded ones that wait for the store.
+/// A split ends at whichever of these it reaches first. A low memory limit lowers the second.
 pub(crate) const SPLIT_ROWS: usize = 1 << 18;
-const SPLIT_BYTES: usize = 128 << 20;
+pub(crate) const SPLIT_BYTES: usize = 128 << 20;
 /// An index is built in memory, where it takes several times as much as its values.
 const INDEXED_WEIGHT: usize = 6;
 const MAX_VALUE_BYTES: usize = 64 << 20;
@@ -31,14 +30,20 @@ pub(crate) struct Cutter {
     columns: Vec<Column>,
     schema: SchemaRef,
     split_rows: usize,
+    split_bytes: usize,
     rest: Option<RecordBatch>,
 }
 
 impl Cutter {
-    pub fn new(parts: Vec<Rows>, table: &Table, split_rows: usize, sort_bytes: usize) -> Self {
+    pub fn new(
+        parts: Vec<Rows>,
+        table: &Table,
+        (split_rows, split_bytes): (usize, usize),
+        sort_bytes: usize,
+    ) -> Self {
         let parts = parts.into_iter().map(|rows| sorted(rows, table, sort_bytes)).collect();
         let (columns, schema) = (table.columns.clone(), Arc::new(table.schema()));
-        Self { parts, part: 0, columns, schema, split_rows, rest: None }
+        Self { parts, part: 0, columns, schema, split_rows, split_bytes, rest: None }
     }
 
     /// The number of a part, and the next split's worth of its rows.
@@ -55,13 +60,13 @@ impl Cutter {
 
     fn gather(&mut self) -> Result<Vec<RecordBatch>> {
         let (mut batches, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while rows < self.split_rows && bytes < SPLIT_BYTES {
+        while rows < self.split_rows && bytes < self.split_bytes {
             let Some(batch) = self.next_batch()? else { break };
             let all = batch.num_rows();
             let row_bytes =
                 self.columns.iter().zip(batch.columns()).map(weight).sum::<usize>() / all.max(1);
             let room =
-                (self.split_rows - rows).min((SPLIT_BYTES - bytes).div_ceil(row_bytes.max(1)));
+                (self.split_rows - rows).min((self.split_bytes - bytes).div_ceil(row_bytes.max(1)));
             // Parquet can end a page only where a batch does, or a fixed way into one.
             let taken = all.min(room).min(BLOCK_ROWS - rows % BLOCK_ROWS);
             self.rest = (taken < all).then(|| batch.slice(taken, all - taken));

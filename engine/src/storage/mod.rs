@@ -1,7 +1,8 @@
 //! What is in the store, and how it changes. Objects never do, so a write stores new splits and then
 //! commits a manifest that names them.
 //!
-//! `catalog` finds and adds manifests. `sorter`, `cutter` and `split_writer` make splits, under a `claim`;
+//! `catalog` finds and adds manifests, which are stored in `parts`, with a `history`.
+//! `sorter`, `cutter` and `split_writer` make splits, under a `claim`;
 //! `split_reader` and `edits` read and change them. `rebase` merges with other writers.
 
 mod catalog;
@@ -11,7 +12,10 @@ mod column_tokens;
 mod cutter;
 mod dictionary_chunk;
 mod edits;
+mod format_1;
+mod history;
 mod parquet_file;
+mod parts;
 pub(crate) mod policy;
 mod rebase;
 mod sealed_manifest;
@@ -21,13 +25,15 @@ mod split_reader;
 mod split_writer;
 mod statistics;
 
-pub(crate) use catalog::{Catalog, despite_conflicts};
+pub(crate) use catalog::{Catalog, despite_conflicts, store_new};
 pub(crate) use claim::{Claim, LEASE_TIME, is_written_by};
 pub(crate) use column_tokens::Distinct;
-pub(crate) use cutter::{Cutter, SPLIT_ROWS};
-pub(crate) use edits::Edits;
-pub(crate) use rebase::{Reads, is_unchanged, rebase};
-pub(crate) use snapshot::{Draft, Note, RESTORE, Snapshot, unix_millis};
+pub(crate) use cutter::{Cutter, SPLIT_BYTES, SPLIT_ROWS};
+pub(crate) use edits::{Edit, Edits, Named};
+pub(crate) use history::HistoryReader;
+pub(crate) use parts::Parts;
+pub(crate) use rebase::{Reads, is_same, is_unchanged, rebase};
+pub(crate) use snapshot::{Draft, Note, RESTORE, Snapshot, last_restore, unix_millis};
 pub(crate) use split_reader::{SplitReader, open_split, tokens_are_whole};
 pub(crate) use split_writer::{EncodedSplit, SplitWriter};
 

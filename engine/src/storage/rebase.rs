@@ -14,7 +14,7 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub(crate) struct Reads {
     /// The tables whose rows it read.
-    pub tables: BTreeSet<String>,
+    pub tables: BTreeSet<Id>,
     /// Whether it looked at the definitions of all tables.
     pub definitions: bool,
 }
@@ -24,9 +24,9 @@ pub(crate) fn rebase(
     base: &Manifest,
     ours: &Manifest,
     reads: &Reads,
-    newest: &mut Manifest,
-) -> Result<()> {
-    check_reads(base, reads, newest)?;
+    mut newest: Manifest,
+) -> Result<Manifest> {
+    check_reads(base, reads, &newest)?;
     newest.policy.clone_from(&ours.policy);
     if ours.views != base.views {
         newest.views.clone_from(&ours.views);
@@ -46,7 +46,7 @@ pub(crate) fn rebase(
     let is_new = |table: &&Table| base.tables.iter().all(|old| old.id != table.id);
     newest.tables.extend(ours.tables.iter().filter(is_new).cloned());
     newest.keys.extend(ours.keys.clone());
-    check_names_and_domains(newest)
+    check_names_and_domains(&newest).map(|()| newest)
 }
 
 pub(crate) fn is_unchanged(base: &Manifest, ours: &Manifest) -> bool {
@@ -58,11 +58,12 @@ fn check_reads(base: &Manifest, reads: &Reads, newest: &Manifest) -> Result<()> 
     if base.policy != newest.policy {
         return Err(Error::conflict("the policy was changed meanwhile"));
     }
-    for name in &reads.tables {
-        let [then, now] = [base, newest].map(|manifest| manifest.table(name));
-        let same = |then: &Table, now: &Table| then.id == now.id && then.revision == now.revision;
-        if then.is_some_and(|then| !now.is_some_and(|now| same(then, now))) {
-            return Err(changed(name));
+    for then in base.tables.iter().filter(|table| reads.tables.contains(&table.id)) {
+        let same = |now: &Table| {
+            (then.id, then.revision, then.schema()) == (now.id, now.revision, now.schema())
+        };
+        if !newest.table(&then.name).is_some_and(same) {
+            return Err(changed(&then.name));
         }
     }
     let saw_views = reads.definitions || !reads.tables.is_empty();
@@ -86,10 +87,31 @@ fn merged(old: &Table, new: &Table, theirs: &Table) -> Result<Table> {
     let mut table = new.clone();
     table.splits.retain(|split| in_theirs.contains(&split.id) || !in_old.contains(&split.id));
     table.splits.extend(theirs.splits.iter().filter(|it| !in_old.contains(&it.id)).cloned());
+    table.deleted = merged_deletions(old, new, theirs, &table).ok_or_else(|| changed(&old.name))?;
+    if new.spelling == old.spelling {
+        table.spelling.clone_from(&theirs.spelling);
+    }
     table.revision = theirs.revision + (new.revision - old.revision);
     table.batches.extend(theirs.batches.iter().cloned());
     table.batch_digests.extend(theirs.batch_digests.clone());
     Ok(table)
+}
+
+/// `None` if one side has listed a row as deleted, and the other has stored its split again.
+fn merged_deletions(
+    old: &Table,
+    new: &Table,
+    theirs: &Table,
+    merged: &Table,
+) -> Option<Vec<(Id, u32)>> {
+    let (before, kept) =
+        (BTreeSet::from_iter(&old.deleted), BTreeSet::from_iter(split_ids(merged)));
+    let is_added = |row: &&(Id, u32)| !before.contains(row);
+    let is_kept = |row: &&(Id, u32)| kept.contains(&row.0);
+    let all_hold =
+        new.deleted.iter().chain(&theirs.deleted).filter(is_added).all(|it| is_kept(&it));
+    let all = theirs.deleted.iter().filter(is_kept).chain(new.deleted.iter().filter(is_added));
+    all_hold.then(|| all.copied().collect())
 }
 
 /// Two writers may have taken one name, or given one domain two keys.
@@ -108,15 +130,17 @@ fn check_names_and_domains(manifest: &Manifest) -> Result<()> {
     Ok(())
 }
 
-fn is_same(a: &Table, b: &Table) -> bool {
+pub(crate) fn is_same(a: &Table, b: &Table) -> bool {
     same_definition(a, b)
         && split_ids(a).eq(split_ids(b))
         && (&a.batches, &a.batch_digests) == (&b.batches, &b.batch_digests)
+        && (&a.deleted, &a.spelling) == (&b.deleted, &b.spelling)
 }
 
 /// Keys included, so that no split under a rotated key can land.
 fn same_definition(a: &Table, b: &Table) -> bool {
     (a.id, &a.name, &a.columns, &a.cluster_by) == (b.id, &b.name, &b.columns, &b.cluster_by)
+        && a.constraints == b.constraints
 }
 
 fn pairwise(a: &[Table], b: &[Table], same: fn(&Table, &Table) -> bool) -> bool {

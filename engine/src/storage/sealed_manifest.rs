@@ -1,5 +1,6 @@
 //! A manifest's stored form.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,7 +11,9 @@ use veilql_protocol::layout::{self, Format, HEADER_BYTES, ObjectKind};
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Digest, Id};
 
-use super::{Draft, Snapshot};
+use super::format_1::WholeManifest;
+use super::parts::{PartReader, PartWriter};
+use super::{Draft, HistoryReader, Parts, Snapshot};
 use crate::error::OrError;
 use crate::{Error, ErrorKind, Result};
 
@@ -27,17 +30,40 @@ fn preamble(format: Format, database: Id, number: u64, commitment: &[u8; 32]) ->
     .concat()
 }
 
-pub(super) fn seal(Draft { manifest, master }: Draft) -> Result<(Bytes, Snapshot)> {
-    let mut bytes =
-        preamble(Format::NEWEST, master.database(), manifest.number(), &master.commitment());
-    bytes.extend(master.seal_manifest(&bytes, &to_cbor(&manifest).or_error()?));
+/// A manifest that is ready to be stored.
+pub(super) struct Sealed {
+    /// They are stored first.
+    pub new_parts: Vec<(ObjectName, Bytes)>,
+    pub root: Bytes,
+    pub snapshot: Snapshot,
+}
+
+/// `parent` is the snapshot that the draft was made from, and `next_id` names new parts.
+pub(super) async fn seal(
+    Draft { mut manifest, master }: Draft,
+    parent: Option<&Snapshot>,
+    history: &HistoryReader,
+    next_id: &(dyn Fn() -> Id + Sync),
+) -> Result<Sealed> {
+    let base = parent.map(|parent| parent.parts.clone()).unwrap_or_default();
+    let mut writer =
+        PartWriter { base: &base, next_id, parts: Parts::default(), objects: Vec::new() };
+    history.shorten(&mut manifest.history, &mut writer).await?;
+    let mut root = writer.root(&mut manifest, &master)?;
+    let kept = BTreeSet::from_iter(manifest.splits().map(|it| it.id).chain(writer.parts.ids()));
+    if let Some((parent, own)) = parent.zip(root.history.recent.last_mut()) {
+        own.removed = parent.objects().filter(|id| !kept.contains(id)).collect();
+    }
+    manifest.history = root.history.clone();
+
+    let format = Format::NEWEST;
+    let mut bytes = preamble(format, master.database(), manifest.number(), &master.commitment());
+    bytes.extend(master.seal_manifest(&bytes, &to_cbor(&root).or_error()?));
     bytes.extend(master.sign_manifest(&bytes));
     bytes.extend(Digest::of(&bytes).0);
-    let digest = Digest::of(&bytes);
-    Ok((
-        bytes.into(),
-        Snapshot { manifest: Arc::new(manifest), master, digest, format: Format::NEWEST },
-    ))
+    let (digest, parts) = (Digest::of(&bytes), writer.parts.into());
+    let snapshot = Snapshot { manifest: manifest.into(), master, digest, format, parts };
+    Ok(Sealed { new_parts: writer.objects, root: bytes.into(), snapshot })
 }
 
 /// A manifest as it is stored. Nothing in it is believed until it has been opened.
@@ -48,22 +74,25 @@ pub(crate) struct SealedManifest {
     format: Format,
     /// From the header to the checksum.
     stored: Bytes,
-    digest: Digest,
+    pub digest: Digest,
 }
 
 impl SealedManifest {
     /// Gives `open` the newest manifest, if that is at least number `least`. One that fails is passed
     /// over if a newer has come, since a vacuum may have removed it, or a rotation retired its key.
-    pub async fn newest<T>(
+    pub async fn newest<T, F: Future<Output = Result<T>>>(
         host: &dyn Host,
         mut least: u64,
-        open: impl Fn(Self) -> Result<T>,
+        open: impl Fn(Self) -> F,
     ) -> Result<Option<T>> {
         let mut outcome = Ok(None);
         for _ in 0..FETCH_ATTEMPTS {
             let newest = host.newest(least).await.or_error()?;
             let Some(number) = newest.filter(|&number| number >= least) else { break };
-            outcome = Self::fetch(host, number).await.and_then(&open).map(Some);
+            outcome = match Self::fetch(host, number).await {
+                Ok(sealed) => open(sealed).await.map(Some),
+                Err(error) => Err(error),
+            };
             if !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Integrity) {
                 break;
             }
@@ -72,7 +101,7 @@ impl SealedManifest {
         outcome
     }
 
-    async fn fetch(host: &dyn Host, number: u64) -> Result<Self> {
+    pub async fn fetch(host: &dyn Host, number: u64) -> Result<Self> {
         let name = ObjectName::Manifest(number);
         let bytes = host
             .get(name)
@@ -111,7 +140,13 @@ impl SealedManifest {
         })
     }
 
-    pub fn open(self, master: Arc<MasterKey>) -> Result<Snapshot> {
+    /// Parts that are `known` are not fetched.
+    pub async fn open(
+        self,
+        host: &dyn Host,
+        master: Arc<MasterKey>,
+        known: &Parts,
+    ) -> Result<Snapshot> {
         let preamble = preamble(self.format, self.database, self.number, &self.commitment);
         let failed = || {
             Error::integrity(format!("{} fails authentication", ObjectName::Manifest(self.number)))
@@ -126,12 +161,17 @@ impl SealedManifest {
         };
         let body = signed.and_then(|signed| signed.get(preamble.len()..));
         let opened = body.and_then(|body| master.open_manifest(self.format, &preamble, body));
-        let manifest = from_cbor(&opened.ok_or_else(failed)?).or_error()?;
-        Ok(Snapshot {
-            manifest: Arc::new(manifest),
-            master,
-            digest: self.digest,
-            format: self.format,
-        })
+        let (opened, Self { digest, format, .. }) = (opened.ok_or_else(failed)?, self);
+        let (manifest, parts) = match format {
+            Format::One => {
+                (from_cbor::<WholeManifest>(&opened).or_error()?.into(), Parts::default())
+            }
+            Format::Two => {
+                PartReader::new(host, known)
+                    .manifest(from_cbor(&opened).or_error()?, &master)
+                    .await?
+            }
+        };
+        Ok(Snapshot { manifest: manifest.into(), master, digest, format, parts: parts.into() })
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use veilql_cryptoboxes::{Keys, MasterKey, random_id};
-use veilql_protocol::Digest;
-use veilql_protocol::layout::{Format, index};
-use veilql_protocol::manifest::{Commit, Manifest};
+use veilql_protocol::history::Commit;
+use veilql_protocol::layout::Format;
+use veilql_protocol::manifest::Manifest;
+use veilql_protocol::{Digest, Id};
 
-use super::policy;
+use super::{Parts, policy};
+use crate::Result;
 use crate::keyring::Pin;
-use crate::{Error, Result, machine};
 
 /// How the action of a restore's commit starts.
 pub(crate) const RESTORE: &str = "restore commit ";
@@ -23,6 +24,7 @@ pub(crate) struct Snapshot {
     pub master: Arc<MasterKey>,
     pub digest: Digest,
     pub format: Format,
+    pub parts: Arc<Parts>,
 }
 
 /// A manifest that is yet to be committed.
@@ -36,36 +38,14 @@ impl Snapshot {
         self.master.keys(&self.manifest)
     }
 
+    /// The ids of its splits and parts, its history's aside.
+    pub fn objects(&self) -> impl Iterator<Item = Id> {
+        self.manifest.splits().map(|split| split.id).chain(self.parts.ids())
+    }
+
     pub fn pin(&self) -> Pin {
-        let number = self.manifest.number();
-        Pin { number, digest: self.digest.0, restored: self.last_restore(number) }
-    }
-
-    /// The time of the last restore up to commit `number`.
-    pub fn last_restore(&self, number: u64) -> Option<i64> {
-        let commits = self.manifest.history.iter().take(index(number).saturating_add(1));
-        commits.filter(|it| it.action.starts_with(RESTORE)).map(|it| it.unix_millis).max()
-    }
-
-    /// The hash of manifest `number`, if that is this one or an ancestor.
-    pub fn digest_of(&self, number: u64) -> Option<Digest> {
-        let is_own = number == self.manifest.number();
-        self.manifest.ancestors.get(index(number)).copied().or(is_own.then_some(self.digest))
-    }
-
-    pub fn descends_from(&self, pin: Pin) -> Result<()> {
-        let why = match self.digest_of(pin.number) {
-            Some(digest) if digest.0 == pin.digest => return Ok(()),
-            Some(_) => format!("its commit {} is not the one that this client saw", pin.number),
-            None => format!(
-                "it is at commit {}, and this client has seen {}",
-                self.manifest.number(),
-                pin.number
-            ),
-        };
-        Err(Error::integrity(format!(
-            "the store was rolled back: {why}; if you restored a backup, run `veilql restore`"
-        )))
+        let (number, restored) = (self.manifest.number(), self.manifest.history.restored);
+        Pin { number, digest: self.digest.0, restored }
     }
 
     /// The next manifest, as `change` makes it.
@@ -76,26 +56,29 @@ impl Snapshot {
     ) -> Result<Draft> {
         let mut draft =
             Draft { manifest: Manifest::clone(&self.manifest), master: self.master.clone() };
-        draft.manifest.ancestors.push(self.digest);
-        draft.manifest.history.push(commit);
+        let history = &mut draft.manifest.history;
+        history.restored = history.restored.max(last_restore([&commit].into_iter()));
+        history.recent.push(Commit { parent: Some(self.digest), ..commit });
         change(&mut draft)?;
         policy::check(&draft.manifest)?;
 
         let manifest = &mut draft.manifest;
-        let in_use: BTreeSet<_> = manifest.tables.iter().flat_map(|table| table.keys()).collect();
+        let mut in_use = BTreeSet::new();
+        in_use.extend(manifest.tables.iter().flat_map(|table| table.keys()));
         manifest.keys.retain(|key, _| in_use.contains(key));
-        let kept: BTreeSet<_> = manifest.splits().map(|split| split.id).collect();
-        let removed = self.manifest.splits().filter(|split| !kept.contains(&split.id));
-        let number = manifest.number();
-        manifest.retention.removed.extend(removed.map(|split| (split.id, number)));
         Ok(draft)
     }
+}
+
+/// The time of the last restore among `commits`.
+pub(crate) fn last_restore<'a>(commits: impl Iterator<Item = &'a Commit>) -> Option<i64> {
+    commits.filter(|it| it.action.starts_with(RESTORE)).map(|it| it.unix_millis).max()
 }
 
 /// What the history is to say of a commit.
 #[derive(Clone)]
 pub(crate) struct Note {
-    /// By default, the user who runs this process.
+    /// By default, that of the options.
     pub author: Option<String>,
     pub action: String,
     pub rows: Option<u64>,
@@ -110,13 +93,15 @@ impl Note {
         Self { rows: Some(rows), ..Self::new(action) }
     }
 
-    pub(super) fn commit(&self) -> Commit {
+    pub(super) fn commit(&self, usual_author: &str) -> Commit {
         Commit {
             id: random_id(),
-            author: self.author.clone().unwrap_or_else(|| machine::USER.clone()),
+            author: self.author.clone().unwrap_or_else(|| usual_author.to_owned()),
             unix_millis: unix_millis(SystemTime::now()),
             action: self.action.clone(),
             rows: self.rows,
+            parent: None,
+            removed: Vec::new(),
         }
     }
 }

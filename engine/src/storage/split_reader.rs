@@ -1,14 +1,15 @@
 //! Reads whole splits in the client, to verify them or to write them again.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::compute::filter;
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use tokio::runtime::Handle;
 use veilql_cryptoboxes::{ExtentKey, KeyAddress, Keys, MasterKey};
 use veilql_files::read::or_failure;
-use veilql_protocol::Digest;
 use veilql_protocol::hash_tree::Fetched;
 use veilql_protocol::host::Host;
 use veilql_protocol::layout::{
@@ -16,6 +17,7 @@ use veilql_protocol::layout::{
 };
 use veilql_protocol::manifest::{Column, Index, Manifest, Split, Table, TokenFile};
 use veilql_protocol::name::ObjectName;
+use veilql_protocol::{Digest, Id};
 
 use super::Rows;
 use crate::error::OrError;
@@ -30,6 +32,7 @@ pub(crate) struct SplitReader {
     manifest: Arc<Manifest>,
     master: Arc<MasterKey>,
     table: usize,
+    deleted: Arc<OnceLock<BTreeMap<Id, Vec<u32>>>>,
 }
 
 impl SplitReader {
@@ -40,11 +43,43 @@ impl SplitReader {
         name: &str,
     ) -> Result<Self> {
         let table = manifest.tables.iter().position(|table| table.name == name);
-        Ok(Self { host, manifest, master, table: table.ok_or_else(|| Error::no_table(name))? })
+        Ok(Self {
+            host,
+            manifest,
+            master,
+            table: table.ok_or_else(|| Error::no_table(name))?,
+            deleted: Arc::default(),
+        })
     }
 
-    /// The split is fetched when its first rows are asked for.
+    pub fn all_rows(self) -> Rows {
+        let splits = 0..self.manifest.tables[self.table].splits.len();
+        Box::new(splits.flat_map(move |split| self.rows(split)))
+    }
+
+    /// Those that are still in the table.
     pub fn rows(&self, split: usize) -> Rows {
+        let (deleted, mut rows) = (self.deleted(split), 0..);
+        if deleted.is_empty() {
+            return self.stored_rows(split);
+        }
+        Box::new(self.stored_rows(split).map(move |columns| {
+            let columns = columns?;
+            let own = rows.by_ref().take(columns[0].len());
+            let live = BooleanArray::from_iter(own.map(|row| deleted.binary_search(&row).is_err()));
+            columns.iter().map(|values| filter(values, &live).map_err(Error::rejected)).collect()
+        }))
+    }
+
+    /// The numbers of those that are not, ascending.
+    pub fn deleted(&self, split: usize) -> Vec<u32> {
+        let table = &self.manifest.tables[self.table];
+        let all = self.deleted.get_or_init(|| table.deleted_by_split());
+        all.get(&table.splits[split].id).cloned().unwrap_or_default()
+    }
+
+    /// Both. The split is fetched when its first rows are asked for.
+    pub fn stored_rows(&self, split: usize) -> Rows {
         let reader = self.clone();
         Box::new(std::iter::once_with(move || or_failure(reader.fetch(split))).flatten())
     }
@@ -70,8 +105,13 @@ impl SplitReader {
     fn fetch(self, split: usize) -> Result<Rows> {
         let table = &self.manifest.tables[self.table];
         let (split, keys) = (&table.splits[split], self.master.keys(&self.manifest));
-        let files =
-            self.get(ObjectName::Sealed(split.id), |it| open_split(&it, table, split, keys))?;
+        let open = |stored| open_split(&stored, table, split, keys);
+        let files = match split.held.clone() {
+            Some(held) => {
+                open(held)?.ok_or_else(|| Error::internal("a held split does not open"))?
+            }
+            None => self.get(ObjectName::Sealed(split.id), open)?,
+        };
         let reader = |file| ParquetRecordBatchReader::try_new(file, BATCH_ROWS);
         let readers = files.into_iter().map(reader).collect::<Result<Vec<_>, _>>();
         let mut readers = readers.map_err(Error::unexpected)?;

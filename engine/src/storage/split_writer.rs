@@ -125,7 +125,17 @@ impl SplitWriter {
 
         let (tokens, token_bytes) = self.tokens(id, batches, numbered)?.unzip();
         let (footer_key, footer_length, sorted_by) = (None, None, self.cluster_by.clone());
-        let split = Split { id, rows, columns, tree, footer_key, footer_length, tokens, sorted_by };
+        let split = Split {
+            id,
+            rows,
+            columns,
+            tree,
+            footer_key,
+            footer_length,
+            tokens,
+            sorted_by,
+            held: None,
+        };
         Ok(EncodedSplit { split, sealed: sealed.into(), tokens: token_bytes })
     }
 

@@ -1,4 +1,4 @@
-//! Merges small splits, which appends and edits leave behind, and sorts those that `CLUSTER BY` has not.
+//! Merges small splits, takes deleted rows out of theirs, and sorts those that `CLUSTER BY` has not.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ pub(crate) fn compact(engine: Arc<Engine>, table: Option<String>) -> Pending<Com
 }
 
 /// Returns the number of splits before and after.
-async fn compact_table(engine: &Engine, name: &str) -> Result<(usize, usize)> {
+async fn compact_table(engine: &Arc<Engine>, name: &str) -> Result<(usize, usize)> {
     let base = engine.catalog.snapshot().await?;
     let mut transaction = Transaction::begin(engine, base).await?;
     let merged = merge(&mut transaction, name).await;
@@ -45,7 +45,9 @@ async fn compact_table(engine: &Engine, name: &str) -> Result<(usize, usize)> {
     merged
 }
 
-async fn merge(transaction: &mut Transaction<'_>, name: &str) -> Result<(usize, usize)> {
+async fn merge(transaction: &mut Transaction, name: &str) -> Result<(usize, usize)> {
+    let count = transaction.table(name)?.splits.len();
+    transaction.purge(name).await?;
     let before = transaction.table(name)?.clone();
     let is_unsorted = |&it: &usize| {
         !before.cluster_by.is_empty() && before.splits[it].sorted_by != before.cluster_by
@@ -55,9 +57,9 @@ async fn merge(transaction: &mut Transaction<'_>, name: &str) -> Result<(usize, 
         (groups(&before, others, transaction.engine.split_rows), !unsorted.is_empty());
     groups.extend(sorts.then_some(unsorted));
     transaction.rewrite(name, groups).await?;
-    let (count, after) = (before.splits.len(), transaction.table_mut(name)?);
+    let after = transaction.table_mut(name)?;
     // Rows that compress well can be too large to share a split.
-    if after.splits.len() >= count && !sorts {
+    if after.splits.len() >= before.splits.len() && !sorts {
         *after = before;
     }
     Ok((count, after.splits.len()))

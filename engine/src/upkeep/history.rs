@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use veilql_protocol::manifest::Manifest;
+use veilql_protocol::history;
 
 use crate::keyring::Pin;
-use crate::storage::Snapshot;
+use crate::storage::{Catalog, Snapshot};
 use crate::{Error, Result};
 
 /// The end of the year 9999, past which a time cannot be printed.
@@ -21,7 +21,7 @@ pub struct Commit {
     pub id: String,
     /// By its writer's clock.
     pub time: SystemTime,
-    /// The writer's user name, or that of its token at a gateway.
+    /// The writer's [name](crate::Options::author), or that of its token at a gateway.
     pub author: String,
     /// For people to read. It holds names, and no values.
     pub action: String,
@@ -29,9 +29,9 @@ pub struct Commit {
     pub rows: Option<u64>,
 }
 
-pub(crate) fn includes(snapshot: &Snapshot, pin: &str) -> Result<()> {
+pub(crate) async fn includes(catalog: &Catalog, snapshot: &Snapshot, pin: &str) -> Result<()> {
     let Pin { number, digest, .. } = Pin::parse(pin, snapshot.master.database())?;
-    match snapshot.digest_of(number) {
+    match catalog.history.digest_of(snapshot, number).await? {
         Some(own) if own.0 == digest => Ok(()),
         Some(_) => Err(Error::integrity(format!(
             "the two clients were shown different histories: their commits {number} differ"
@@ -43,14 +43,11 @@ pub(crate) fn includes(snapshot: &Snapshot, pin: &str) -> Result<()> {
     }
 }
 
-pub(crate) fn commits(manifest: &Manifest) -> impl Iterator<Item = Commit> {
-    (0..).zip(&manifest.history).map(|(snapshot, commit)| Commit {
-        snapshot,
-        id: commit.id.to_string(),
-        time: UNIX_EPOCH
-            + Duration::from_millis(commit.unix_millis.clamp(0, LAST_MILLIS).unsigned_abs()),
-        author: commit.author.clone(),
-        action: commit.action.clone(),
-        rows: commit.rows,
-    })
+impl Commit {
+    pub(crate) fn of(snapshot: u64, commit: history::Commit) -> Self {
+        let history::Commit { id, author, unix_millis, action, rows, .. } = commit;
+        let time =
+            UNIX_EPOCH + Duration::from_millis(unix_millis.clamp(0, LAST_MILLIS).unsigned_abs());
+        Self { snapshot, id: id.to_string(), time, author, action, rows }
+    }
 }

@@ -14,7 +14,7 @@ pub use audit::Audit;
 pub use compact::Compacted;
 pub(crate) use compact::compact;
 pub use history::Commit;
-pub(crate) use history::{commits, includes};
+pub(crate) use history::includes;
 pub(crate) use recovery::{recover, refresh};
 pub use restore::{Backup, Restored};
 pub(crate) use restore::{describe, restore, trust_pin, unpinned};

@@ -12,8 +12,8 @@ use crate::backend::Location;
 use crate::error::OrError;
 use crate::keyring::{RecoveryCopy, Secret, SlotKind};
 use crate::runtime::{self, Pending};
-use crate::storage::Catalog;
-use crate::{Error, Options, Result};
+use crate::storage::{Catalog, store_new};
+use crate::{Options, Result};
 
 /// A copy's id starts with this much of the hash of its slot's public key.
 const SLOT_BYTES: usize = 8;
@@ -64,10 +64,7 @@ pub(super) async fn store_copies(catalog: &Catalog, removed: Option<[u8; 32]>) -
     for RecoveryCopy { public_key, sealed } in catalog.keyring.recovery_copies()? {
         let mut id = random_id();
         id.0[..SLOT_BYTES].copy_from_slice(&Digest::of(&public_key).0[..SLOT_BYTES]);
-        let name = ObjectName::Recovery(id);
-        if !catalog.host.create(name, sealed.into()).await.or_error()? {
-            return Err(Error::integrity(format!("the store claims to have {name} already")));
-        }
+        store_new(catalog.host.as_ref(), ObjectName::Recovery(id), sealed.into()).await?;
         replaced.push(public_key);
     }
     for object in older.iter().filter(|it| replaced.iter().any(|slot| is_copy_for(it.name, slot))) {

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use super::audit::audit;
-use super::history::{Commit, commits, includes};
+use super::history::{Commit, includes};
 use super::recovery::store_copies;
 use crate::backend::Location;
 use crate::error::OrError;
 use crate::keyring::{Pin, Retired};
 use crate::runtime::{self, Pending};
-use crate::storage::{Catalog, Draft, Note, RESTORE, Snapshot};
+use crate::storage::{Catalog, Draft, Note, RESTORE, Snapshot, last_restore};
 use crate::{Error, Options, Result};
 
 /// What a store holds. It is authentic under a key of the keyring, and may be any earlier state.
@@ -34,28 +34,32 @@ pub struct Restored {
     pub pin: String,
 }
 
-pub(crate) fn trust_pin(catalog: &Catalog, found: &Snapshot, pin: &str) -> Result<()> {
-    includes(found, pin)?;
+pub(crate) async fn trust_pin(catalog: &Catalog, found: &Snapshot, pin: &str) -> Result<()> {
+    includes(catalog, found, pin).await?;
     let database = catalog.keyring.database();
     let (trusted, own) = (Pin::parse(pin, database)?.number, catalog.pins.get(database)?);
-    let is_given_up = |held: &Pin| found.last_restore(trusted) > held.restored;
-    for held in own.into_iter().chain(catalog.keyring.floor()?).filter(|it| !is_given_up(it)) {
-        found.descends_from(held)?;
+    let commits = catalog.history.since(&found.manifest.history, 0).await?.commits;
+    let restored = last_restore(commits.iter().filter(|it| it.0 <= trusted).map(|it| &it.1));
+    let is_given_up = |held: &Pin| restored > held.restored;
+    for held in own.into_iter().chain(catalog.keyring.floor()?) {
+        if !is_given_up(&held) {
+            catalog.history.check_descent(found, held).await?;
+        }
     }
     if let Some(Pin { number, .. }) = own.filter(|it| it.number > trusted && !is_given_up(it)) {
         return Err(Error::invalid(format!(
             "that pin is of commit {trusted}, and this client has seen {number}: only a restore goes back"
         )));
     }
-    lower_floor(catalog, found)?;
+    lower_floor(catalog, found).await?;
     catalog.pins.reset(database, found.pin())?;
     catalog.pins.note_location(database)
 }
 
 /// Leaves a floor that `found` descends from alone: the keyring may be read-only.
-fn lower_floor(catalog: &Catalog, found: &Snapshot) -> Result<()> {
+async fn lower_floor(catalog: &Catalog, found: &Snapshot) -> Result<()> {
     match catalog.keyring.floor()? {
-        Some(floor) if found.descends_from(floor).is_err() => {
+        Some(floor) if catalog.history.rollback(found, floor).await?.is_some() => {
             catalog.keyring.reset_floor(found.pin())
         }
         _ => Ok(()),
@@ -83,7 +87,7 @@ pub(crate) fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pe
         }
         audit(&catalog, &found).await?;
 
-        lower_floor(&catalog, &found)?;
+        lower_floor(&catalog, &found).await?;
         // The commit forks the history, so that the host cannot bring back what was given up.
         let note = Note::new(format!("{RESTORE}{}", found.manifest.number()));
         let change = |draft: &mut Draft| {
@@ -108,8 +112,8 @@ pub(crate) fn describe(catalog: &Catalog, found: &Snapshot) -> Result<Backup> {
     let database = catalog.keyring.database();
     Ok(Backup {
         pin: found.pin().text(database),
-        last_commit: commits(&found.manifest)
-            .last()
+        last_commit: (found.manifest.history.recent.last())
+            .map(|last| Commit::of(found.manifest.number(), last.clone()))
             .ok_or_else(|| Error::integrity("no history"))?,
         seen: catalog.pins.get(database)?.map(|pin| pin.number),
         is_under_retired_key: catalog.keyring.standing(&found.master)?.is_err(),

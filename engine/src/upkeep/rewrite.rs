@@ -1,5 +1,7 @@
 //! Stores splits again, a few to each commit, so that the work can be stopped and taken up later.
 
+use std::sync::Arc;
+
 use veilql_protocol::manifest::{Manifest, Split, Table};
 
 use crate::Result;
@@ -7,7 +9,7 @@ use crate::engine::Engine;
 use crate::storage::{Note, Snapshot};
 use crate::transaction::Transaction;
 
-/// Each commit stores a whole manifest, so a large table is moved in about this many.
+/// A large table is moved in about this many.
 const COMMITS_PER_TABLE: usize = 64;
 const LEAST_SPLITS_PER_COMMIT: usize = 4;
 
@@ -29,7 +31,7 @@ impl Batch {
     }
 
     /// `verb` starts the commit's note. Returns the number of splits.
-    pub async fn rewrite(self, engine: &Engine, base: Snapshot, verb: &str) -> Result<u64> {
+    pub async fn rewrite(self, engine: &Arc<Engine>, base: Snapshot, verb: &str) -> Result<u64> {
         let Self { table, splits } = self;
         let mut transaction = Transaction::begin(engine, base).await?;
         let moved = transaction.rewrite(&table, splits.iter().map(|&it| vec![it]).collect()).await;

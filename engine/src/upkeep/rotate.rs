@@ -137,7 +137,7 @@ enum Step {
     Done(u64),
 }
 
-async fn advance(engine: &Engine) -> Result<Step> {
+async fn advance(engine: &Arc<Engine>) -> Result<Step> {
     let catalog = &engine.catalog;
     let base = catalog.snapshot().await?;
     match next_to_move(&base.manifest) {

@@ -37,7 +37,7 @@ pub(crate) fn upgrade(
 
 /// Makes one commit, and returns its number of splits; `None` if nothing is left to do.
 async fn advance(
-    engine: &Engine,
+    engine: &Arc<Engine>,
     splits: u64,
     progress: &impl Fn(Upgraded),
 ) -> Result<Option<u64>> {

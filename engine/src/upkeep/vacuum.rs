@@ -9,16 +9,17 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use veilql_protocol::Id;
+use veilql_protocol::history::Commit;
 use veilql_protocol::host::Listed;
-use veilql_protocol::layout::index;
-use veilql_protocol::manifest::Manifest;
 use veilql_protocol::name::{Directory, ObjectName};
 
+use super::patiently;
 use crate::engine::Engine;
 use crate::error::OrError;
 use crate::runtime::{self, Pending};
-use crate::storage::{Catalog, Draft, Note, unix_millis};
+use crate::storage::{Catalog, Draft, Note, Snapshot, unix_millis};
 use crate::storage::{Claim, LEASE_TIME, is_written_by};
+use crate::transaction::Transaction;
 use crate::{Error, ErrorKind, Result};
 
 const CLOCK_SKEW: Duration = Duration::from_secs(24 * 3600);
@@ -66,6 +67,9 @@ pub struct Vacuumed {
     pub bytes: u64,
     /// The oldest snapshot that is left.
     pub oldest_snapshot: u64,
+    /// How many deleted or replaced rows it took out of their splits, and could not yet erase: snapshots
+    /// that are kept have those splits. A vacuum after the retention time does.
+    pub rows_for_later: u64,
     /// How many other writers may be at work. Their snapshots and splits were kept.
     pub writers: u64,
 }
@@ -73,7 +77,12 @@ pub struct Vacuumed {
 pub(crate) fn vacuum(engine: Arc<Engine>, options: VacuumOptions) -> Pending<Vacuumed> {
     runtime::run(async move {
         let catalog = &engine.catalog;
+        let purged_rows = patiently(|| purge(&engine)).await?;
         let base = catalog.snapshot().await?;
+        let kept = catalog
+            .history
+            .since(&base.manifest.history, base.manifest.retention.oldest + 1)
+            .await?;
         let claim = Claim::take(catalog, &base).await?;
         let survey = match Survey::take(catalog, claim.writer, &options).await {
             Ok(survey) => survey,
@@ -82,40 +91,65 @@ pub(crate) fn vacuum(engine: Arc<Engine>, options: VacuumOptions) -> Pending<Vac
                 return Err(error);
             }
         };
-        let horizon =
-            survey.live.values().copied().fold(horizon(&base.manifest, &options), u64::min);
-        let forget = |manifest: &mut Manifest| {
-            let retention = &mut manifest.retention;
-            retention.oldest = retention.oldest.max(horizon);
-            retention.removed.retain(|_, commit| *commit > retention.oldest);
-            retention.evicted.extend(&survey.dead);
-        };
+        let horizon = horizon(&kept.commits, base.manifest.number(), &options);
+        let horizon = survey.live.values().copied().fold(horizon, u64::min);
+        let oldest = base.manifest.retention.oldest.max(horizon);
 
-        let mut manifest = Manifest::clone(&base.manifest);
-        forget(&mut manifest);
-        let mut garbage = survey.garbage(&manifest);
+        let mut garbage = survey.garbage(catalog, &base, oldest).await?;
         if garbage.is_empty() {
             claim.release().await;
         } else {
-            // Only a manifest from after the survey names the splits of writers that ended in it.
-            let change = |draft: &mut Draft| {
-                forget(&mut draft.manifest);
+            let forget = |Draft { manifest, .. }: &mut Draft| {
+                manifest.retention.oldest = manifest.retention.oldest.max(horizon);
+                manifest.retention.evicted.extend(&survey.dead);
                 Ok(())
             };
-            garbage = survey
-                .garbage(&claim.commit(catalog, &Note::new("vacuum"), change).await?.manifest);
+            // Only a manifest from after the survey names the splits of writers that ended in it.
+            let committed = claim.commit(catalog, &Note::new("vacuum"), forget).await?;
+            garbage =
+                survey.garbage(catalog, &committed, committed.manifest.retention.oldest).await?;
         }
-        let names: Vec<_> = garbage.iter().map(|object| object.name).collect();
-        let deletes = stream::iter(names).map(|name| catalog.host.delete(name));
-        deletes.buffer_unordered(DELETES_AT_ONCE).try_collect::<()>().await.or_error()?;
+        delete(catalog, &garbage).await?;
         check_gone(catalog, &garbage).await?;
         Ok(Vacuumed {
             objects: garbage.len() as u64,
             bytes: garbage.iter().map(|object| object.bytes).sum(),
-            oldest_snapshot: manifest.retention.oldest,
+            oldest_snapshot: oldest,
+            rows_for_later: if oldest < base.manifest.number() { purged_rows } else { 0 },
             writers: survey.live.len() as u64,
         })
     })
+}
+
+/// Stores again the splits that have rows listed as deleted, and returns the number of those rows.
+async fn purge(engine: &Arc<Engine>) -> Result<u64> {
+    let base = engine.catalog.snapshot().await?;
+    let tables = Vec::from_iter(base.manifest.tables.iter().filter(|it| !it.deleted.is_empty()));
+    let mut transaction = Transaction::new(engine, base.clone(), &Default::default())?;
+    let work = async {
+        for table in &tables {
+            transaction.purge(&table.name).await?;
+        }
+        Ok(Note::new("take deleted rows out of their splits"))
+    };
+    let work = work.await;
+    transaction.finish(work).await?;
+    Ok(tables.iter().map(|table| table.deleted.len() as u64).sum())
+}
+
+/// Manifests go one by one, oldest first, which lets a folder find the newest without a listing.
+async fn delete(catalog: &Catalog, garbage: &[Listed]) -> Result<()> {
+    let (mut manifests, mut others) = (BTreeSet::new(), Vec::new());
+    for object in garbage {
+        match object.name {
+            ObjectName::Manifest(number) => _ = manifests.insert(number),
+            name => others.push(catalog.host.delete(name)),
+        }
+    }
+    for number in manifests {
+        catalog.host.delete(ObjectName::Manifest(number)).await.or_error()?;
+    }
+    stream::iter(others).buffer_unordered(DELETES_AT_ONCE).try_collect::<()>().await.or_error()
 }
 
 /// A store can answer a deletion and keep the object, as a bucket with a lock on it may.
@@ -138,20 +172,20 @@ async fn check_gone(catalog: &Catalog, deleted: &[Listed]) -> Result<()> {
 }
 
 /// The oldest snapshot that was the newest at some moment of the retention time.
-fn horizon(manifest: &Manifest, options: &VacuumOptions) -> u64 {
+fn horizon(commits: &[(u64, Commit)], newest: u64, options: &VacuumOptions) -> u64 {
     if options.retain.is_zero() {
         // Whatever other writers' clocks said.
-        return manifest.number();
+        return newest;
     }
     let now = SystemTime::now();
     let start = unix_millis(now.checked_sub(options.retain).unwrap_or(UNIX_EPOCH));
     // A commit from a clock that was far ahead says nothing, and must not hold up every vacuum.
-    let commits = (0..).zip(&manifest.history).skip(index(manifest.retention.oldest) + 1);
-    let dated = commits.filter(|(_, commit)| commit.unix_millis < unix_millis(now + CLOCK_SKEW));
+    let dated =
+        commits.iter().filter(|(_, commit)| commit.unix_millis < unix_millis(now + CLOCK_SKEW));
     dated
         .take_while(|(_, commit)| commit.unix_millis < start)
         .last()
-        .map_or(0, |(number, _)| number)
+        .map_or(0, |(number, _)| *number)
 }
 
 /// What the store held, and who was writing to it.
@@ -188,26 +222,32 @@ impl Survey {
         Ok(Self { dead: dead.collect(), live, objects })
     }
 
-    fn garbage(&self, manifest: &Manifest) -> Vec<Listed> {
-        let retained = manifest.retention.removed.keys().copied();
-        let needed: BTreeSet<_> = manifest.splits().map(|split| split.id).chain(retained).collect();
+    /// What no snapshot from `oldest` to `newest` needs.
+    async fn garbage(
+        &self,
+        catalog: &Catalog,
+        newest: &Snapshot,
+        oldest: u64,
+    ) -> Result<Vec<Listed>> {
+        let history = catalog.history.since(&newest.manifest.history, 0).await?;
+        let later = history.commits.into_iter().filter(|(number, _)| *number > oldest);
+        let retained = later.flat_map(|(_, commit)| commit.removed).chain(history.parts);
+        let needed: BTreeSet<_> = newest.objects().chain(retained).collect();
         let is_garbage = |object: &Listed| match object.name {
-            ObjectName::Manifest(number) => number < manifest.retention.oldest,
-            ObjectName::Sealed(split) | ObjectName::Tokens(split) => {
-                !needed.contains(&split) && !self.live.keys().any(|&it| is_written_by(split, it))
+            ObjectName::Manifest(number) => number < oldest,
+            ObjectName::Sealed(id) | ObjectName::Tokens(id) | ObjectName::Part(id) => {
+                !needed.contains(&id) && !self.live.keys().any(|&it| is_written_by(id, it))
             }
             ObjectName::Lease(lease) => self.dead.contains(&lease.writer),
             ObjectName::Staged(_) => self.live.is_empty(),
             ObjectName::Recovery(_) => false,
         };
-        self.objects.iter().copied().filter(is_garbage).collect()
+        Ok(self.objects.iter().copied().filter(is_garbage).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use veilql_protocol::manifest::Commit;
-
     use super::*;
 
     #[test]
@@ -219,9 +259,11 @@ mod tests {
                 unix_millis: unix_millis(SystemTime::now()) - days * 24 * 3_600_000,
                 action: String::new(),
                 rows: None,
+                parent: None,
+                removed: Vec::new(),
             };
-            let history = days_ago.iter().map(commit).collect();
-            horizon(&Manifest { history, ..Manifest::default() }, &VacuumOptions::new())
+            let commits = Vec::from_iter((0..).zip(days_ago.iter().map(commit)).skip(1));
+            horizon(&commits, commits.len() as u64, &VacuumOptions::new())
         };
         assert_eq!(horizon_of(&[30, 6, 1]), 0);
         assert_eq!(horizon_of(&[30, 20, 8, 6, 1]), 2);

@@ -1,11 +1,13 @@
 //! Matches a file's columns with a table's, by name, and keeps bad rows out of it.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::filter;
 use arrow::datatypes::Field;
 
+use super::lines::{Lines, Place};
 use super::rejects::{BadRow, Rejects, RowFault};
 use crate::columns::violations;
 use crate::{Error, Result};
@@ -16,12 +18,28 @@ pub struct Target {
     columns: Vec<(Field, Option<u64>)>,
     pub needs_all: bool,
     pub rejects: Rejects,
+    pub rules: Option<Arc<dyn Rules>>,
+    /// Told of each good row.
+    pub lines: Option<Lines>,
+}
+
+/// A key in the metadata of an existing table's field.
+pub const HAS_DEFAULT: &str = "has default";
+
+/// What a table asks of its rows, beyond their types.
+pub trait Rules: Send + Sync {
+    /// Values for the column at `position`, which a file lacks.
+    fn defaults(&self, position: usize, rows: usize) -> Result<ArrayRef>;
+
+    /// The rows that break a rule, each with words to follow the row's name.
+    fn violations(&self, columns: &[ArrayRef]) -> Result<Vec<(usize, String)>>;
 }
 
 impl Target {
     /// Each field comes with the `n` of its `VARCHAR(n)`.
     pub fn new(columns: impl Iterator<Item = (Field, Option<u64>)>) -> Self {
-        Self { columns: columns.collect(), needs_all: false, rejects: Rejects::default() }
+        let (needs_all, rejects, rules, lines) = Default::default();
+        Self { columns: columns.collect(), needs_all, rejects, rules, lines }
     }
 
     pub fn fields(fields: &[Field]) -> Self {
@@ -46,10 +64,13 @@ pub fn position_of<'a>(
 
 /// Says which of the table's columns a file lacks.
 pub(super) fn absent(file: &str, headers: &[&str], table: &[Field]) -> Vec<String> {
-    let names = table.iter().map(Field::name);
-    (names.filter(|name| position_of(name, headers.iter().copied()).is_none()))
-        .map(|name| format!("{file} has no column {name}, so that is NULL in its rows"))
-        .collect()
+    let lacking =
+        table.iter().filter(|it| position_of(it.name(), headers.iter().copied()).is_none());
+    let notice = |field: &Field| {
+        let value = if field.metadata().contains_key(HAS_DEFAULT) { "its default" } else { "NULL" };
+        format!("{file} has no column {}, so that is {value} in its rows", field.name())
+    };
+    lacking.map(notice).collect()
 }
 
 pub(super) struct Mapping {
@@ -75,7 +96,10 @@ pub(super) trait Batch {
         None
     }
 
-    fn describe<'a>(&'a self, row: usize, fault: &'a RowFault) -> BadRow<'a>;
+    fn place(&self, row: usize) -> Place<'_>;
+
+    /// As the file has it.
+    fn raw(&self, row: usize) -> String;
 }
 
 impl Mapping {
@@ -106,14 +130,17 @@ impl Mapping {
         Ok(Self { target, positions })
     }
 
-    /// The good rows, in the table's columns. Those that the file lacks are NULL.
+    /// The good rows, in the table's columns. Those that the file lacks have their defaults.
     pub fn arrange(&self, batch: &impl Batch) -> Result<Vec<ArrayRef>> {
         let of_row = |reason: &str| RowFault { column: None, reason: reason.to_owned() };
         let mut faults: Vec<_> = (0..batch.len()).map(|row| batch.fault(row).map(of_row)).collect();
         let mut columns = Vec::new();
         for (position, (field, max_characters)) in self.positions.iter().zip(&self.target.columns) {
             let Some(position) = position else {
-                columns.push(new_null_array(field.data_type(), batch.len()));
+                columns.push(match &self.target.rules {
+                    Some(rules) => rules.defaults(columns.len(), batch.len())?,
+                    None => new_null_array(field.data_type(), batch.len()),
+                });
                 continue;
             };
             let mut bad = |row: usize, reason| {
@@ -126,11 +153,22 @@ impl Mapping {
             }
             columns.push(veilql_dialect::one_nan(values));
         }
+        if let Some(rules) = &self.target.rules {
+            for (row, reason) in rules.violations(&columns)? {
+                faults[row].get_or_insert(of_row(&reason));
+            }
+        }
+        if let Some(lines) = &self.target.lines {
+            lines.extend(
+                (0..batch.len()).filter(|&row| faults[row].is_none()).map(|it| batch.place(it)),
+            );
+        }
         if faults.iter().all(Option::is_none) {
             return Ok(columns);
         }
         for (row, fault) in faults.iter().enumerate() {
-            fault.iter().try_for_each(|it| self.target.rejects.take(batch.describe(row, it)))?;
+            let bad = |fault| BadRow { place: batch.place(row), fault, text: batch.raw(row) };
+            fault.iter().try_for_each(|fault| self.target.rejects.take(bad(fault)))?;
         }
         let good: BooleanArray = faults.iter().map(|fault| Some(fault.is_none())).collect();
         columns.iter().map(|values| filter(values, &good).map_err(Error::rejected)).collect()

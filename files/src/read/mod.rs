@@ -2,6 +2,7 @@
 //! settles its columns, and then read.
 
 mod digest;
+mod lines;
 mod mapping;
 mod options;
 mod parquet_file;
@@ -10,13 +11,15 @@ mod source;
 mod text;
 mod typed;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
 
 pub use digest::{Contents, row_hashes};
-pub use mapping::{Target, column_name, position_of, stem};
+pub use lines::Lines;
+pub use mapping::{HAS_DEFAULT, Rules, Target, column_name, position_of, stem};
 pub use options::ReadOptions;
 pub use rejects::{RejectLimit, Rejects};
 pub use source::{BLOCK_BYTES, Progress, STANDARD_INPUT, Spool, Spooler, expand};
@@ -64,6 +67,11 @@ pub trait Surveyed: Send {
     fn fields(&self) -> Vec<Field>;
 
     fn notices(&self) -> Vec<String>;
+
+    /// The options that say how its dates and numbers were spelled, for [`ReadOptions::remember`].
+    fn spelling(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
 
     fn rows(self: Box<Self>, target: Target) -> Rows;
 }

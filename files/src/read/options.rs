@@ -1,5 +1,7 @@
 //! The options that say how text files are read.
 
+use std::collections::BTreeMap;
+
 use chrono::format::{Item, Numeric, StrftimeItems};
 use encoding_rs::Encoding;
 
@@ -7,8 +9,7 @@ use super::Progress;
 use super::text::Convention;
 use crate::{Error, Result};
 
-const NAMES: &str =
-    "delimiter, null, encoding, skip, columns, decimal, date_format, century, text and number";
+const NAMES: &str = "delimiter, null, encoding, skip, skip_footer, columns, decimal, date_format, century, text and number";
 
 /// What settles the reading of text files. All that is left out is found from the files.
 #[derive(Clone, Default)]
@@ -20,6 +21,8 @@ pub struct ReadOptions {
     pub(super) encoding: Option<&'static Encoding>,
     /// The lines above the header.
     pub(super) skip: Option<u64>,
+    /// The rows at the end that are no data.
+    pub(super) skip_footer: usize,
     /// For files with no header.
     pub(super) columns: Vec<String>,
     pub(super) numbers: Option<Convention>,
@@ -31,6 +34,8 @@ pub struct ReadOptions {
     pub(super) text: Vec<String>,
     /// The columns that hold quantities, though they may look like codes.
     pub(super) number: Vec<String>,
+    /// How the table's earlier files were read.
+    pub(super) remembered: Option<Box<Self>>,
 }
 
 impl ReadOptions {
@@ -38,6 +43,18 @@ impl ReadOptions {
         let mut options = Self { are_given: !given.is_empty(), ..Self::default() };
         given.iter().try_for_each(|(name, value)| options.set(name, value))?;
         Ok(options)
+    }
+
+    /// `spelling` settles only what the files and the given options leave open.
+    pub fn remember(&mut self, spelling: &BTreeMap<String, String>) -> Result<()> {
+        self.remembered = Some(Self::parse(&Vec::from_iter(spelling.clone()))?.into());
+        Ok(())
+    }
+
+    /// The options that have the pattern for dates, if any has.
+    pub(super) fn with_pattern(&self) -> &Self {
+        let is_open = self.date_pattern.is_none() && self.dates.is_none();
+        self.remembered.as_deref().filter(|_| is_open).unwrap_or(self)
     }
 
     /// Refuses options that do not go together.
@@ -73,6 +90,9 @@ impl ReadOptions {
             }
             ("skip", lines) => {
                 self.skip = Some(lines.parse().map_err(|_| takes("a number of lines"))?)
+            }
+            ("skip_footer", rows) => {
+                self.skip_footer = rows.parse().map_err(|_| takes("a number of lines"))?
             }
             ("columns", _) => self.columns.extend(list()),
             ("text", _) => self.text.extend(list()),

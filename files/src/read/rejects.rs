@@ -7,14 +7,12 @@ use std::sync::{Arc, Mutex};
 
 use veilql_protocol::lock;
 
+use super::lines::Place;
 use crate::write::{Csv, OutputFile};
 use crate::{Error, Result};
 
 pub(super) struct BadRow<'a> {
-    pub file: &'a str,
-    /// `line` or `row`.
-    pub unit: &'static str,
-    pub number: u64,
+    pub place: Place<'a>,
     pub fault: &'a RowFault,
     pub text: String,
 }
@@ -102,7 +100,11 @@ impl Rejects {
     }
 
     pub(super) fn take(&self, row: BadRow) -> Result<()> {
-        let BadRow { file, unit, number, fault: RowFault { column, reason }, text } = row;
+        let BadRow {
+            place: Place { file, unit, number },
+            fault: RowFault { column, reason },
+            text,
+        } = row;
         let Some(aside) = &self.0 else {
             let column = column.as_ref().map(|it| format!(", column {it}:")).unwrap_or_default();
             let error = Error::invalid(format!("{unit} {number}{column} {reason}"));

@@ -13,8 +13,8 @@ use arrow::util::display::array_value_to_string;
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 use veilql_dialect::types::stored_type;
 
+use super::lines::Place;
 use super::mapping::{Batch, Mapping, Target, absent, column_name};
-use super::rejects::{BadRow, RowFault};
 use super::source::{Format, Source};
 use super::{ReadOptions, Surveyed, chained, parquet_file};
 use crate::read::{Rows, or_failure};
@@ -190,11 +190,14 @@ impl Batch for Typed<'_> {
         Ok(converted)
     }
 
-    fn describe<'a>(&'a self, row: usize, fault: &'a RowFault) -> BadRow<'a> {
+    fn place(&self, row: usize) -> Place<'_> {
+        Place { file: self.file, unit: "row", number: (self.before + row + 1) as u64 }
+    }
+
+    fn raw(&self, row: usize) -> String {
         let columns = self.rows.columns().iter();
         let values: Vec<_> = columns.map(|it| array_value_to_string(it, row).ok()).collect();
         let line = Csv::default().line(values.iter().map(|it| Some((it.as_deref()?, false))));
-        let (number, text) = ((self.before + row + 1) as u64, line.trim_end().to_owned());
-        BadRow { file: self.file, unit: "row", number, fault, text }
+        line.trim_end().to_owned()
     }
 }

@@ -3,12 +3,13 @@
 
 use std::io::Write;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::Array;
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use veilql_dialect::types::stored_type;
 
+use super::Batches;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -29,7 +30,7 @@ impl Csv {
     pub(super) fn write(
         self,
         schema: &Schema,
-        batches: &[RecordBatch],
+        batches: impl Batches,
         out: &mut impl Write,
     ) -> Result<u64, ArrowError> {
         if self.header {
@@ -40,6 +41,7 @@ impl Csv {
             schema.fields().iter().map(|it| !stored_type(it.data_type()).is_numeric()).collect();
         let (options, mut guarded) = (FormatOptions::new().with_null("NULL"), 0);
         for batch in batches {
+            let batch = batch?;
             let columns = batch.columns().iter().map(|column| {
                 Ok((column.logical_nulls(), ArrayFormatter::try_new(column, &options)?))
             });

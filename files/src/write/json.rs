@@ -13,24 +13,26 @@ use arrow::json::writer::{
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use super::Batches;
+
 pub(super) fn write<F: JsonFormat>(
     schema: &Schema,
-    batches: &[RecordBatch],
+    batches: impl Batches,
     out: &mut impl Write,
 ) -> Result<(), ArrowError> {
     let builder = WriterBuilder::new()
         .with_explicit_nulls(true)
         .with_encoder_factory(Arc::new(NonFiniteAsText));
     let mut writer = builder.build::<_, F>(out);
-    with_distinct_names(schema, batches)?.1.iter().try_for_each(|batch| writer.write(batch))?;
+    let schema = with_distinct_names(schema);
+    for batch in batches {
+        writer.write(&RecordBatch::try_new(schema.clone(), batch?.columns().to_vec())?)?;
+    }
     writer.finish()
 }
 
 /// Of two columns with one name, a reader would drop one.
-pub(super) fn with_distinct_names(
-    schema: &Schema,
-    batches: &[RecordBatch],
-) -> Result<(SchemaRef, Vec<RecordBatch>), ArrowError> {
+pub(super) fn with_distinct_names(schema: &Schema) -> SchemaRef {
     let mut taken = HashSet::new();
     let fields = schema.fields().iter().map(|field| {
         let mut names = std::iter::once(field.name().clone())
@@ -38,10 +40,7 @@ pub(super) fn with_distinct_names(
         Field::clone(field)
             .with_name(names.find(|name| taken.insert(name.clone())).unwrap_or_default())
     });
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let renamed =
-        |batch: &RecordBatch| RecordBatch::try_new(schema.clone(), batch.columns().to_vec());
-    Ok((schema.clone(), batches.iter().map(renamed).collect::<Result<_, _>>()?))
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
 /// JSON has no NaN or infinity, and Arrow would write them as null.

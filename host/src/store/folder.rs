@@ -4,21 +4,75 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use veilql_protocol::host::Listed;
 use veilql_protocol::name::{Directory, ObjectName};
-use veilql_protocol::{Fault, Id};
+use veilql_protocol::{Fault, Id, lock};
 
 use super::unavailable;
 
 #[derive(Clone, Debug)]
-pub(super) struct Folder(pub Arc<Path>);
+pub(super) struct Folder {
+    path: Arc<Path>,
+    /// The newest manifest that was found, and when its file was written.
+    newest: Arc<Mutex<Option<(u64, SystemTime)>>>,
+}
 
 impl Folder {
+    pub fn at(path: &Path) -> Self {
+        Self { path: path.into(), newest: Arc::default() }
+    }
+
+    pub async fn newest(&self, least: u64) -> Result<Option<u64>, Fault> {
+        self.blocking(move |folder| {
+            let known = *lock(&folder.newest);
+            let found = match known.and_then(|known| folder.probe(known).transpose()) {
+                Some(found) => Some(found?),
+                None => folder.highest()?,
+            };
+            *lock(&folder.newest) = found.and_then(|it| Some((it, folder.written(it).ok()??)));
+            let found = found.filter(|number| *number >= least);
+            // A client pins what it is shown, so the name should outlast a crash even if its writer has
+            // not synced it yet. A folder that cannot be synced is still readable.
+            let _ = found.map(|_| sync(&folder.path.join(Directory::Manifests.folder())));
+            Ok(found)
+        })
+        .await
+    }
+
+    /// Spares a listing, which grows with the commits. A vacuum deletes manifests in order, so while
+    /// the known one is there, no later one has gone.
+    fn probe(&self, (known, written): (u64, SystemTime)) -> io::Result<Option<u64>> {
+        let mut last = known;
+        while last < u64::MAX && self.written(last + 1)?.is_some() {
+            last += 1;
+        }
+        Ok((self.written(known)? == Some(written)).then_some(last))
+    }
+
+    fn written(&self, manifest: u64) -> io::Result<Option<SystemTime>> {
+        let file = fs::symlink_metadata(self.path.join(ObjectName::Manifest(manifest).to_string()));
+        if_found(file)?.filter(|it| !it.is_dir()).map(|file| file.modified()).transpose()
+    }
+
+    fn highest(&self) -> io::Result<Option<u64>> {
+        let (directory, mut highest) = (Directory::Manifests.folder(), None);
+        for entry in if_found(fs::read_dir(self.path.join(directory)))?.into_iter().flatten() {
+            let entry = entry?;
+            let name = ObjectName::parse(&format!("{directory}/{}", entry.file_name().display()));
+            if let Some(ObjectName::Manifest(number)) = name
+                && !entry.file_type().is_ok_and(|kind| kind.is_dir())
+            {
+                highest = highest.max(Some(number));
+            }
+        }
+        Ok(highest)
+    }
+
     pub async fn create(&self, name: ObjectName, bytes: Bytes) -> Result<bool, Fault> {
         self.blocking(move |folder| match name {
             // A lease matters only while its writer lives, so it is not synced.
@@ -28,20 +82,15 @@ impl Folder {
         .await
     }
 
-    pub async fn list(
-        &self,
-        directory: Directory,
-        after: Option<ObjectName>,
-    ) -> Result<Vec<Listed>, Fault> {
+    pub async fn list(&self, directory: Directory) -> Result<Vec<Listed>, Fault> {
         self.blocking(move |folder| {
-            let (after, mut listed) = (after.map(|name| name.to_string()), Vec::new());
+            let mut listed = Vec::new();
             for entry in
-                if_found(fs::read_dir(folder.0.join(directory.folder())))?.into_iter().flatten()
+                if_found(fs::read_dir(folder.path.join(directory.folder())))?.into_iter().flatten()
             {
                 let entry = entry?;
                 let path = format!("{}/{}", directory.folder(), entry.file_name().display());
-                let is_later = after.as_ref().is_none_or(|after| path > *after);
-                let Some(name) = ObjectName::parse(&path).filter(|_| is_later) else { continue };
+                let Some(name) = ObjectName::parse(&path) else { continue };
                 let Some(file) = if_found(entry.metadata())?.filter(|it| !it.is_dir()) else {
                     continue;
                 };
@@ -58,7 +107,7 @@ impl Folder {
     pub async fn delete(&self, name: ObjectName) -> Result<(), Fault> {
         self.blocking(move |folder| {
             let (directory, path) =
-                (folder.0.join(name.directory().folder()), folder.0.join(name.to_string()));
+                (folder.path.join(name.directory().folder()), folder.path.join(name.to_string()));
             let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             let unlinked =
                 rustix::fs::open(&directory, flags, Mode::empty()).and_then(|directory| {
@@ -79,10 +128,6 @@ impl Folder {
         .await
     }
 
-    pub async fn sync(&self, directory: Directory) -> Result<(), Fault> {
-        self.blocking(move |folder| sync(&folder.0.join(directory.folder()))).await
-    }
-
     /// An object is synced before it gets its name, or a crash could leave a named but empty one.
     fn create_durably(&self, name: ObjectName, bytes: &[u8]) -> io::Result<bool> {
         let staged = self.place_for(ObjectName::Staged(Id(rand::random())))?;
@@ -94,11 +139,11 @@ impl Folder {
             // Over NFS, a link whose answer was lost is made again, and finds itself in the way.
             let is_ours = || fs::read(&path).is_ok_and(|stored| stored == bytes);
             let created = unless_taken(fs::hard_link(&staged, &path))? || is_ours();
-            sync(&self.0.join(name.directory().folder()))?;
-            sync(&self.0)?;
+            sync(&self.path.join(name.directory().folder()))?;
+            sync(&self.path)?;
             if name == ObjectName::Manifest(0) {
                 // The folder may be new. One that may not be read was not made for this database.
-                self.0.canonicalize()?.ancestors().skip(1).for_each(|above| drop(sync(above)));
+                self.path.canonicalize()?.ancestors().skip(1).for_each(|above| drop(sync(above)));
             }
             Ok(created)
         };
@@ -109,8 +154,8 @@ impl Folder {
     }
 
     fn place_for(&self, name: ObjectName) -> io::Result<PathBuf> {
-        unless_taken(fs::create_dir(self.0.join(name.directory().folder())))?;
-        Ok(self.0.join(name.to_string()))
+        unless_taken(fs::create_dir(self.path.join(name.directory().folder())))?;
+        Ok(self.path.join(name.to_string()))
     }
 
     async fn blocking<T: Send + 'static>(

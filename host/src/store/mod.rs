@@ -39,7 +39,7 @@ impl Store {
     /// The folder must exist.
     pub fn folder(folder: &Path) -> Result<Self, Fault> {
         let objects = LocalFileSystem::new_with_prefix(folder).map_err(unavailable)?;
-        Ok(Self::of(Arc::new(objects), Medium::Folder(Folder(folder.into()))))
+        Ok(Self::of(Arc::new(objects), Medium::Folder(Folder::at(folder))))
     }
 
     /// `url` is `s3://BUCKET/PREFIX`.
@@ -75,29 +75,26 @@ impl Store {
     }
 
     pub async fn newest(&self, least: u64) -> Result<Option<u64>, Fault> {
+        if let Medium::Folder(folder) = &self.medium {
+            return folder.newest(least).await;
+        }
         let listed =
             self.list(Directory::Manifests, least.checked_sub(1).map(ObjectName::Manifest));
         let number = |listed: Listed| match listed.name {
             ObjectName::Manifest(number) => Some(number),
             _ => None,
         };
-        let newest = listed.await?.into_iter().filter_map(number).max();
-        // A client pins what it is shown, so the name should outlast a crash even if its writer has
-        // not synced it yet. A folder that cannot be synced is still readable.
-        if let (Some(_), Medium::Folder(folder)) = (newest, &self.medium) {
-            let _ = folder.sync(Directory::Manifests).await;
-        }
-        Ok(newest)
+        Ok(listed.await?.into_iter().filter_map(number).max())
     }
 
-    /// Leaves out what is not VeilQL's, which is thus never deleted, and names up to `after`.
+    /// Leaves out what is not VeilQL's, which is thus never deleted, and in a bucket names up to `after`.
     pub(crate) async fn list(
         &self,
         directory: Directory,
         after: Option<ObjectName>,
     ) -> Result<Vec<Listed>, Fault> {
         if let Medium::Folder(folder) = &self.medium {
-            return folder.list(directory, after).await;
+            return folder.list(directory).await;
         }
         let directory = directory.folder().into();
         let objects = match after {

@@ -113,7 +113,7 @@ impl Selector<'_> {
                 (self.ordered(stored, column)?, !key.asc, key.nulls_first);
             stored.with_condition(Condition::First(First {
                 tested,
-                rows,
+                rows: with_deleted(rows, stored)?,
                 greatest,
                 nulls_first,
                 operator,
@@ -135,7 +135,7 @@ impl Selector<'_> {
                 let (tested, operator) = (self.ordered(stored, column)?, HostOperator::MinMax);
                 arms.push(Condition::First(First {
                     tested,
-                    rows: 1,
+                    rows: with_deleted(1, stored)?,
                     greatest,
                     nulls_first: false,
                     operator,
@@ -168,4 +168,9 @@ impl Selector<'_> {
     fn ordered(&self, stored: &StoredTable, column: &Column) -> Option<Tested> {
         self.exact(stored, column).filter(|tested| tested.keying.ordered)
     }
+}
+
+/// The counts include deleted rows, any of which could be among the first.
+fn with_deleted(rows: u32, stored: &StoredTable) -> Option<u32> {
+    rows.checked_add(stored.table().deleted.len().try_into().ok()?)
 }

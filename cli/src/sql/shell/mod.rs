@@ -17,8 +17,10 @@ use crate::terminal::say;
 use editing::Editing;
 
 const PROMPT: &str = "veilql> ";
+/// Within a transaction.
+const OPEN_PROMPT: &str = "veilql*> ";
 
-pub async fn run(mut runner: Runner) -> Result<(), Failure> {
+pub async fn run(runner: &mut Runner) -> Result<(), Failure> {
     let config =
         Config::builder().completion_type(CompletionType::List).behavior(Behavior::PreferTerm);
     let config = config.max_history_size(1000).map_err(Failure::other)?.build();
@@ -40,7 +42,11 @@ pub async fn run(mut runner: Runner) -> Result<(), Failure> {
         if let Some(Ok(relations)) = unless_interrupted(relations(&runner.database)).await? {
             editor.set_helper(Some(Editing::for_relations(&relations)));
         }
-        let input = match editor.readline(PROMPT) {
+        let input = match editor.readline(if runner.database.is_in_transaction() {
+            OPEN_PROMPT
+        } else {
+            PROMPT
+        }) {
             Ok(input) if input.trim().is_empty() => continue,
             Ok(input) => input,
             Err(ReadlineError::Interrupted) => continue,

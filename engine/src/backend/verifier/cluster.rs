@@ -56,7 +56,7 @@ impl Verifier {
         stages.iter().flatten().for_each(|(executor, _)| *tasks.entry(*executor).or_default() += 1);
         let shuffled = stages.iter().rev().skip(1).flatten();
         Ok(Verdict::Accepted(Accepted {
-            verified: Verified { schema: layout.schema.clone(), batches, account },
+            verified: Verified { schema: layout.schema.clone(), batches: batches.into(), account },
             tasks,
             bytes_shuffled: shuffled.map(|(_, task)| task.bytes_sent).sum(),
         }))

@@ -5,18 +5,24 @@
 mod cluster;
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
 use bytes::Bytes;
-use veilql_cryptoboxes::stream::{JobKey, Purpose, attempt_of};
+use veilql_cryptoboxes::stream::{JobKey, Purpose, Receiver, attempt_of};
 use veilql_enclave_ops::job::{Job, Source};
 use veilql_planner::Due;
-use veilql_protocol::encoding::{from_cbor, from_ipc};
+use veilql_protocol::encoding::from_cbor;
+use veilql_protocol::host::Output;
 use veilql_protocol::stage::{Account, SplitAccount, SplitOutcome, Summary};
-use veilql_protocol::{Fault, Id};
+use veilql_protocol::{Fault, Id, lock};
 
 pub(crate) use cluster::{Accepted, Verdict};
+
+use crate::error::OrError;
+use crate::spool::{Batches, Spooler};
+use crate::{Error, Result};
 
 /// What the client remembers of a job that it has sent.
 pub(crate) struct Verifier {
@@ -30,8 +36,65 @@ pub(crate) struct Verifier {
 #[non_exhaustive]
 pub(crate) struct Verified {
     pub schema: SchemaRef,
-    pub batches: Vec<RecordBatch>,
+    pub batches: Batches,
     pub account: Account,
+}
+
+/// Opens a job's frames as they come, and sets their rows aside. Only [`Verifier::verify`] gives them up.
+pub(crate) struct Unverified {
+    key: JobKey,
+    state: Mutex<Received>,
+}
+
+struct Received {
+    receiver: Option<Receiver>,
+    /// It is the summary, unless another follows.
+    last: Option<Bytes>,
+    schema: Option<SchemaRef>,
+    rows: Spooler,
+    outputs: u64,
+    bytes: u64,
+    failure: Option<Error>,
+}
+
+#[async_trait]
+impl Output for Unverified {
+    async fn emit(&self, frame: Bytes) -> Result<(), Fault> {
+        let mut state = lock(&self.state);
+        if state.failure.is_none() {
+            state.failure = state.take(&self.key, frame).err();
+        }
+        let refused = |_: &Error| Err(Fault::unavailable("the client has refused the output"));
+        state.failure.as_ref().map_or(Ok(()), refused)
+    }
+}
+
+impl Unverified {
+    pub fn bytes(&self) -> u64 {
+        lock(&self.state).bytes
+    }
+
+    /// Why a frame was refused, which is more than the host can say.
+    pub fn failure(&self) -> Result<()> {
+        lock(&self.state).failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl Received {
+    fn take(&mut self, key: &JobKey, frame: Bytes) -> Result<()> {
+        let attempt = attempt_of(&frame).ok_or_else(nothing)?;
+        let receiver = self.receiver.get_or_insert_with(|| key.receiver(Purpose::Output, attempt));
+        self.bytes += frame.len() as u64;
+        if let Some(rows) = self.last.replace(frame) {
+            self.schema = Some(self.rows.push_encoded(receiver.open(&rows).or_error()?.into())?);
+            self.outputs += 1;
+        }
+        Ok(())
+    }
+}
+
+fn nothing() -> Error {
+    Error::integrity("the host returned no output")
 }
 
 impl Verifier {
@@ -43,31 +106,36 @@ impl Verifier {
         Self { job: job.id, key: job.key.clone(), due, senders: senders.collect() }
     }
 
-    pub fn verify(self, mut frames: Vec<Bytes>) -> Result<Verified, Fault> {
-        let nothing = || Fault::integrity("the host returned no output");
-        let last = frames.pop().ok_or_else(nothing)?;
-        let mut receiver =
-            self.key.receiver(Purpose::Output, attempt_of(&last).ok_or_else(nothing)?);
-        let outputs =
-            frames.into_iter().map(|frame| receiver.open(&frame)).collect::<Result<Vec<_>, _>>()?;
-        let summary: Summary = from_cbor(&receiver.close(&last)?)?;
+    /// It holds up to `memory_bytes` of rows, and beyond that keeps them all in a file.
+    pub fn output(&self, memory_bytes: u64) -> Unverified {
+        let (receiver, last, schema, outputs, bytes, failure) = Default::default();
+        let rows = Spooler::new(memory_bytes);
+        let state = Received { receiver, last, schema, rows, outputs, bytes, failure }.into();
+        Unverified { key: self.key.clone(), state }
+    }
 
+    pub fn verify(self, output: &Unverified) -> Result<Verified> {
+        output.failure()?;
+        let mut output = lock(&output.state);
+        let (receiver, last) =
+            output.receiver.take().zip(output.last.take()).ok_or_else(nothing)?;
+        let account =
+            self.account(&receiver.close(&last).or_error()?, output.outputs).or_error()?;
+        let schema = output.schema.take().ok_or_else(nothing)?;
+        Ok(Verified { schema, batches: output.rows.finish(), account })
+    }
+
+    fn account(&self, summary: &[u8], outputs: u64) -> Result<Account, Fault> {
+        let summary: Summary = from_cbor(summary)?;
         require(summary.job == self.job, "is of another job")?;
         let account = summary.outcome?;
-        require(account.outputs == outputs.len() as u64, "lists other outputs than came")?;
+        require(account.outputs == outputs, "lists other outputs than came")?;
         self.check_splits(&account)?;
         require(
             account.senders.iter().all(|sender| self.senders.contains(sender)),
             "names a sender that the plan lacks",
         )?;
-
-        let (mut schema, mut batches) = (None, Vec::new());
-        for output in outputs {
-            let (its_schema, rows) = from_ipc(output.into())?;
-            schema = Some(its_schema);
-            batches.extend(rows.into_iter().filter(|batch| batch.num_rows() > 0));
-        }
-        Ok(Verified { schema: schema.ok_or_else(nothing)?, batches, account })
+        Ok(account)
     }
 
     fn check_splits(&self, account: &Account) -> Result<(), Fault> {
@@ -122,11 +190,11 @@ mod tests {
         let mut sender = key.sender(Purpose::Output);
         let rows = sender.seal(&to_ipc(&Schema::empty(), &[]).unwrap());
         let summary = sender.close(&to_cbor(&Summary { job, outcome: Ok(account) }).unwrap());
-        verifier
-            .verify(vec![rows.into(), summary.into()])
-            .err()
-            .map(|fault| fault.message)
-            .unwrap_or_default()
+        let output = verifier.output(u64::MAX);
+        [rows, summary]
+            .into_iter()
+            .for_each(|it| lock(&output.state).take(&key, it.into()).unwrap());
+        verifier.verify(&output).err().map(|error| error.to_string()).unwrap_or_default()
     }
 
     #[test]

@@ -5,33 +5,22 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Schema};
+use arrow::error::ArrowError;
 use datafusion::datasource::MemTable;
 use datafusion::logical_expr::LogicalPlan;
-use veilql_files::read::{ReadOptions, Rejects, Surveyed, Target};
+use veilql_files::read::{ReadOptions, Surveyed, Target};
 use veilql_planner::MAX_INLINE_BYTES;
 use veilql_protocol::manifest::Table;
 
-use super::{Context, Query};
+use super::Query;
 use crate::error::OrError;
-use crate::sql::local_files;
+use crate::spool::local_files;
 use crate::sql::parse::{Export, LocalFile};
 use crate::storage::Rows;
-use crate::{Error, ErrorKind, Output, Result, runtime};
+use crate::{Answer, Error, ErrorKind, Result, runtime};
 
-impl Context<'_> {
-    /// Returns what was assumed in reading them.
-    pub(super) async fn read_files(&mut self, files: Vec<LocalFile>) -> Result<Vec<String>> {
-        let mut notices = Vec::new();
-        for file in files {
-            let (table, assumed) = runtime::blocking(move || read(file)).await?;
-            self.files.push(table.into());
-            notices.extend(assumed);
-        }
-        Ok(notices)
-    }
-}
-
-fn read(LocalFile { pattern, options }: LocalFile) -> Result<(MemTable, Vec<String>)> {
+/// Also returns what was assumed in reading it.
+pub(super) fn read(LocalFile { pattern, options }: LocalFile) -> Result<(MemTable, Vec<String>)> {
     let in_sql = |error| match Error::from(error) {
         error if error.kind() == ErrorKind::Invalid && error.remedy().is_none() => error
             .with_remedy("a query gives an option as in read_file('FILE', date_format = 'dmy')"),
@@ -58,16 +47,15 @@ fn read(LocalFile { pattern, options }: LocalFile) -> Result<(MemTable, Vec<Stri
     Ok((MemTable::try_new(schema, vec![batches]).or_error()?, notices))
 }
 
-/// An input's rows in the columns of `table`. With `needs_all`, it must have every one.
+/// An input's rows in the columns of `table`.
 pub(crate) fn rows_for(
     table: &Table,
     input: Box<dyn Surveyed>,
-    needs_all: bool,
-    rejects: Rejects,
+    set_up: impl FnOnce(&mut Target),
 ) -> Rows {
     let columns = table.columns.iter().map(|it| (Field::clone(&it.field), it.max_characters));
     let mut target = Target::new(columns);
-    (target.needs_all, target.rejects) = (needs_all, rejects);
+    set_up(&mut target);
     Box::new(input.rows(target).map(|columns| Ok(columns?)))
 }
 
@@ -76,15 +64,17 @@ pub(super) async fn export(
     Export { path, format }: Export,
     query: &Query<'_>,
     plan: &LogicalPlan,
-) -> Result<Output> {
+) -> Result<Answer> {
     query.engine().own_files.check_output(&path, &[])?;
-    let Output { schema, batches, receipt, .. } = query.run(plan).await?;
+    let Answer { schema, batches, receipt, .. } = query.run(plan).await?;
     let schema = schema.unwrap_or_else(|| plan.schema().inner().clone());
-    let rows: usize = batches.iter().map(|batch| batch.num_rows()).sum();
+    let rows = batches.num_rows();
+    let batches =
+        batches.iter().map(|batch| batch.map_err(|it| ArrowError::ExternalError(it.into())));
     let mut notices = vec![format!("rows written to {}, in the clear: {rows}", path.display())];
-    let guarded = runtime::blocking(move || Ok(format.save(&schema, &batches, &path)?)).await?;
+    let guarded = runtime::blocking(move || Ok(format.save(&schema, batches, &path)?)).await?;
     notices.extend((guarded > 0).then(|| {
         format!("values given a leading ', so that no spreadsheet runs them: {guarded}; (RAW) leaves it out")
     }));
-    Ok(Output { notices, ..Output::empty(receipt) })
+    Ok(Answer { notices, ..Answer::empty(receipt) })
 }

@@ -1,99 +1,120 @@
-//! Runs the statements that change rows.
+//! Runs UPDATE, DELETE and MERGE, and the MERGE that an INSERT's ON CONFLICT DO UPDATE becomes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::new_null_array;
-use arrow::datatypes::Field;
+use arrow::array::{AsArray, BooleanArray};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{Field, Int64Type};
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::MemTable;
-use datafusion::error::DataFusionError;
-use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::{
-    Cast, DmlStatement, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, WriteOp,
-};
-use datafusion::sql::sqlparser::ast::Statement;
-use veilql_dialect::syntax::{ParameterTypes, all_of};
+use datafusion::datasource::ViewTable;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use veilql_dialect::syntax::ParameterTypes;
 use veilql_planner::StoredTable;
-use veilql_protocol::manifest::{Column, Table};
+use veilql_protocol::manifest::{Constraint, Protection, Table};
 
+use super::insert::{Source, spooled};
 use super::parameters::Values;
+use super::written::{Returned, Written};
 use super::{Context, Query, weakening};
-use crate::access::Action;
 use crate::error::OrError;
-use crate::sql::parse::{Effect, Modification, SOURCE, Step, TARGET};
-use crate::sql::plan::{self, offer};
-use crate::storage::{Edits, Note};
+use crate::spool::Batches;
+use crate::sql::parse::{Effect, Modification, Returning, SOURCE, Step, TARGET};
+use crate::sql::plan::{self, cast_outputs, offer};
+use crate::storage::{Edit, Edits, Rows};
 use crate::transaction::Transaction;
-use crate::{Error, Result};
+use crate::{Error, Result, runtime};
 
-/// How many sets of an INSERT's parameters one job evaluates.
-const SETS_PER_JOB: usize = 128;
-
-/// Returns the number of rows.
-pub(super) async fn insert(
-    transaction: &mut Transaction<'_>,
-    query: &Query<'_>,
-    name: &str,
-    statement: Box<Statement>,
-    values: &Values,
-) -> Result<u64> {
-    let planned = plan::plan(&query.state, statement, values.types()).await?;
-    let LogicalPlan::Dml(DmlStatement { op: WriteOp::Insert(InsertOp::Append), input, .. }) =
-        planned
-    else {
-        return Err(Error::invalid("INSERT only appends: OVERWRITE and REPLACE are not supported"));
-    };
-    let columns = &transaction.table(name)?.columns;
-    let fields: Vec<_> = columns.iter().map(|column| column.field.as_ref()).collect();
-    let input = cast_outputs(Arc::unwrap_or_clone(input), &fields)?;
-    let targets = columns.iter().zip(weakening::null_outputs(&input));
-    let targets = targets.map(|(column, is_null)| (!is_null).then_some(column));
-    weakening::check(query, &input, &Default::default(), targets)?;
-
-    let mut batches = Vec::new();
-    for first in (0..values.rows()).step_by(SETS_PER_JOB) {
-        let sets = first..values.rows().min(first + SETS_PER_JOB);
-        let sources = sets.map(|set| values.bind(input.clone(), set).map(Arc::new));
-        let source = all_of(sources.collect::<Result<_>>()?).or_error()?;
-        batches.extend(query.run_for(transaction, &source).await?.batches);
-    }
-    let rows = batches.into_iter().map(|batch| Ok(batch.columns().to_vec()));
-    transaction.append(name, Box::new(rows)).await
+pub(super) struct Changes<'a> {
+    pub modification: &'a Modification,
+    pub returning: Option<&'a Returning>,
+    pub values: &'a Values,
+    pub returned: &'a Returned,
 }
 
-/// Each set of parameters sees what those before it did.
-pub(super) async fn modify(
-    context: &Context<'_>,
-    transaction: &mut Transaction<'_>,
-    modification: &Modification,
-    values: &Values,
-) -> Result<Note> {
-    let (name, mut rows) = (&modification.table, 0);
-    for set in 0..values.rows() {
-        let query = Query::within(context, transaction)?;
-        let mut steps = plan_steps(&query, modification, values.types()).await?;
-        let columns = transaction.table(name)?.columns.clone();
-        let key = weakening::upsert_key(transaction.table(name)?, &steps)?;
-        for step in &steps {
-            let targets = step.columns.iter().map(|&it| Some(&columns[it]));
-            weakening::check(&query, &step.plan, &key, targets)?;
+/// An INSERT's rows, and the key by which they are merged.
+pub(super) struct Upserted {
+    pub source: Source,
+    pub key: Constraint,
+}
+
+pub(super) struct PlannedStep {
+    pub effect: Effect,
+    /// The positions in the table of the columns that the plan's last outputs are for.
+    pub columns: Vec<usize>,
+    /// Those of the columns that it gives as they are, after the reference.
+    kept: Vec<usize>,
+    pub plan: LogicalPlan,
+}
+
+impl Changes<'_> {
+    /// Each set of parameters sees what those before it did. Returns the number of rows.
+    pub async fn run(
+        &self,
+        context: &Context<'_>,
+        transaction: &mut Transaction,
+        upserted: Option<Upserted>,
+    ) -> Result<u64> {
+        let mut rows = 0;
+        for set in 0..self.values.rows() {
+            rows += self
+                .run_set(Query::within(context, transaction)?, transaction, set, upserted.as_ref())
+                .await?;
         }
+        Ok(rows)
+    }
+
+    async fn run_set(
+        &self,
+        mut query: Query<'_>,
+        transaction: &mut Transaction,
+        set: usize,
+        upserted: Option<&Upserted>,
+    ) -> Result<u64> {
+        let table = query.table(&self.modification.table)?.definition();
+        let (name, values) = (&table.name, self.values);
+        if let Some(Upserted { source, .. }) = upserted {
+            offer_as_source(&query, &table, &source.plan)?;
+        }
+        let mut steps = self.plan(&query, self.modification).await?;
+        let may_move = check_weakening(&query, &table, &steps, upserted.map(|it| &it.key))?;
+        let assigned = steps.iter().flat_map(|step| match step.effect {
+            Effect::Insert => Vec::from_iter(0..table.columns.len()),
+            _ => step.columns.clone(),
+        });
+        let returning = self.returning.map(|it| (it, values, set));
+        let written =
+            Written::new(&query, (&table, &Vec::from_iter(assigned)), returning, self.returned)
+                .await?;
+
         // A source with a LIMIT or a `random()` could give each step other rows.
         let is_table = |name: &str| query.manifest.table(name).is_some();
-        if let Some((source, rest)) = modification.with_source_apart(is_table)? {
-            let source =
-                values.bind(plan::plan(&query.state, source, values.types()).await?, set)?;
-            let output = query.run_for(transaction, &source).await?;
-            let schema = output.schema.unwrap_or_else(|| source.schema().inner().clone());
-            offer(
-                &query.state,
-                SOURCE,
-                Arc::new(MemTable::try_new(schema, vec![output.batches]).or_error()?),
-            )?;
-            steps = plan_steps(&query, &rest, values.types()).await?;
+        if let Some((source, rest)) = self.modification.with_source_apart(is_table)? {
+            let (schema, rows) = match upserted {
+                Some(Upserted { source, .. }) => {
+                    let rows =
+                        source.rows(transaction, &query, values, set..set + 1, &written).await?;
+                    spooled(
+                        &query,
+                        table.columns.iter().map(|it| Field::clone(&it.field)).collect(),
+                        rows,
+                    )
+                    .await?
+                }
+                None => {
+                    let source = values
+                        .bind(plan::plan(&query.state, source, values.types()).await?, set)?;
+                    let output = query.run_for(transaction, &source).await?;
+                    (
+                        output.schema.unwrap_or_else(|| source.schema().inner().clone()),
+                        output.batches,
+                    )
+                }
+            };
+            let rows = query.as_table(transaction, name, schema, rows).await?;
+            offer(&query.state, SOURCE, rows)?;
+            steps = self.plan(&query, &rest).await?;
         }
-
         if steps.len() > 1 && steps.iter().any(|step| chooses_at_random(&step.plan)) {
             return Err(Error::invalid(
                 "a MERGE with several clauses cannot have a volatile condition: compute it in USING",
@@ -101,30 +122,104 @@ pub(super) async fn modify(
         }
 
         let (mut edits, mut inserted) = (Edits::default(), Vec::new());
-        for PlannedStep { effect, columns: assigned, plan } in steps {
-            let batches = query.run_for(transaction, &values.bind(plan, set)?).await?.batches;
-            match effect {
-                Effect::Delete => edits.delete(&batches),
-                Effect::Update => edits.update(&assigned, &batches)?,
-                Effect::Insert => inserted.extend(batches.iter().map(|batch| {
-                    let column = |(position, column): (usize, &Column)| {
-                        let given = assigned.iter().position(|&it| it == position);
-                        let null = || new_null_array(column.data_type(), batch.num_rows());
-                        given.map_or_else(null, |given| batch.column(given).clone())
-                    };
-                    Ok(columns.iter().enumerate().map(column).collect())
-                })),
+        for step in steps {
+            let rows = query
+                .run_for(transaction, &values.bind(step.in_table_order()?, set)?)
+                .await?
+                .batches;
+            match step.effect {
+                Effect::Insert => {
+                    inserted.push(with_defaults(&rows, step.columns, &table, &written))
+                }
+                Effect::Update => edits.steps.push(Edit { rows, assigned: Some(step.columns) }),
+                Effect::Delete => edits.steps.push(Edit { rows, assigned: None }),
             }
         }
-        rows += transaction.edit(name, edits).await?;
-        rows += transaction.append(name, Box::new(inserted.into_iter())).await?;
+        let (own, noting) = (edits.clone(), written.clone());
+        runtime::blocking(move || note(&own, &noting)).await?;
+        let mut rows = transaction.edit(name, edits, may_move).await?;
+        if !inserted.is_empty() {
+            rows += transaction
+                .append(name, written.adding(Box::new(inserted.into_iter().flatten())))
+                .await?;
+        }
+        written.keys.check(query.context, transaction, name).await.map(|()| rows)
     }
-    let preposition = match modification.action {
-        Action::Delete => " from",
-        Action::Merge => " into",
-        _ => "",
+
+    async fn plan(
+        &self,
+        query: &Query<'_>,
+        modification: &Modification,
+    ) -> Result<Vec<PlannedStep>> {
+        plan_steps(query, modification, self.returning.is_some(), self.values.types()).await
+    }
+}
+
+/// So that an ON CONFLICT clause can be planned, and the origins of its values traced.
+pub(super) fn offer_as_source(query: &Query, table: &Table, rows: &LogicalPlan) -> Result<()> {
+    let outputs = rows.schema().columns().into_iter().zip(&table.columns);
+    let named = outputs.map(|(output, column)| Expr::from(output).alias(column.field.name()));
+    let rows = LogicalPlanBuilder::from(rows.clone()).project(named).and_then(|it| it.build());
+    offer(&query.state, SOURCE, Arc::new(ViewTable::new(rows.or_error()?, None)))
+}
+
+/// Also says whether the host may learn which rows are updated, as it would from tokens that move.
+fn check_weakening(
+    query: &Query,
+    table: &Table,
+    steps: &[PlannedStep],
+    key: Option<&Constraint>,
+) -> Result<bool> {
+    let may_choose = match key {
+        None => weakening::upsert_key(table, steps)?,
+        Some(key) => weakening::conflict_key(table, &table.names(&key.columns), steps)?,
     };
-    Ok(Note::of_rows(format!("{}{preposition} {name}", modification.action.name()), rows))
+    let mut may_move = true;
+    for step in steps {
+        weakening::check(
+            query,
+            &step.plan,
+            &may_choose,
+            step.columns.iter().map(|&it| Some(&table.columns[it])),
+        )?;
+        if step.effect == Effect::Update
+            && table.columns.iter().any(|it| it.protection != Protection::Sealed)
+        {
+            may_move &= veilql_planner::dependencies(&step.plan).or_error()?.choosers.is_empty();
+        }
+    }
+    Ok(may_move)
+}
+
+fn note(edits: &Edits, written: &Written) -> Result<()> {
+    edits.updated().try_for_each(|batch| written.add(&batch?.1))?;
+    // Only RETURNING has them fetched whole. A join may name one several times.
+    let mut last = None;
+    for batch in edits.steps.iter().filter(|it| it.assigned.is_none()).flat_map(|it| it.rows.iter())
+    {
+        let batch = batch?;
+        if batch.num_columns() == 1 {
+            break;
+        }
+        let references = batch.column(0).as_primitive::<Int64Type>().values().iter();
+        let is_new = BooleanArray::from_iter(references.map(|&it| last.replace(it) != Some(it)));
+        written.give_back(
+            &filter_record_batch(&batch, &is_new).map_err(Error::unexpected)?.columns()[1..],
+        )?;
+    }
+    Ok(())
+}
+
+fn with_defaults(rows: &Batches, given: Vec<usize>, table: &Table, written: &Arc<Written>) -> Rows {
+    let (written, width) = (written.clone(), table.columns.len());
+    Box::new(rows.iter().map(move |batch| {
+        let batch = batch?;
+        let column = |position| match given.iter().position(|&it| it == position) {
+            Some(given) => Ok(batch.column(given).clone()),
+            None => written.rules.default(position, batch.num_rows()),
+        };
+        (0..width).map(column).collect()
+    }))
 }
 
 fn chooses_at_random(plan: &LogicalPlan) -> bool {
@@ -138,21 +233,32 @@ fn chooses_at_random(plan: &LogicalPlan) -> bool {
     !search.is_ok_and(|ended| ended != TreeNodeRecursion::Stop)
 }
 
-pub(super) struct PlannedStep {
-    pub effect: Effect,
-    /// The positions in the table of the columns that the plan's last outputs are for.
-    pub columns: Vec<usize>,
-    pub plan: LogicalPlan,
+impl PlannedStep {
+    /// As an [`Edit`] has its rows.
+    fn in_table_order(&self) -> Result<LogicalPlan> {
+        if self.effect == Effect::Insert {
+            return Ok(self.plan.clone());
+        }
+        let outputs = self.plan.schema().columns();
+        let by_position =
+            BTreeSet::from_iter(self.kept.iter().chain(&self.columns).zip(&outputs[1..]));
+        let whole =
+            [&outputs[0]].into_iter().chain(by_position.into_iter().map(|(_, output)| output));
+        let rows =
+            LogicalPlanBuilder::from(self.plan.clone()).project(whole.cloned().map(Expr::from));
+        rows.and_then(|it| it.sort_by([outputs[0].clone()])?.build()).or_error()
+    }
 }
 
+/// With `wants_deleted`, a step that deletes also gives its rows.
 pub(super) async fn plan_steps(
     query: &Query<'_>,
     modification: &Modification,
+    wants_deleted: bool,
     types: ParameterTypes,
 ) -> Result<Vec<PlannedStep>> {
-    let name = &modification.table;
     // The steps see all of the table: whoever may change one must be allowed all of it.
-    let table = query.manifest.table(name).ok_or_else(|| Error::no_table(name))?;
+    let table = query.table(&modification.table)?;
     let target = StoredTable::with_references(table.clone());
     let reference = target.table().columns[table.columns.len()].field.name().clone();
     offer(&query.state, TARGET, Arc::new(target))?;
@@ -160,12 +266,22 @@ pub(super) async fn plan_steps(
     let mut planned = Vec::new();
     for step in &modification.steps {
         let columns = positions(step, table)?;
+        let is_whole =
+            step.effect == Effect::Update || step.effect == Effect::Delete && wants_deleted;
+        let kept =
+            Vec::from_iter((0..table.columns.len()).filter(|it| is_whole && !columns.contains(it)));
+        let own = kept.iter().map(|&it| table.columns[it].field.name());
+        let own = Vec::from_iter(
+            [&reference].into_iter().chain(own).filter(|_| step.effect != Effect::Insert),
+        );
+        let assigned = Vec::from_iter(columns.iter().map(|&it| &table.columns[it]));
         let selected =
-            plan::plan(&query.state, modification.query(step, &reference)?, types.clone()).await?;
+            plan::plan(&query.state, modification.query(step, &own, &assigned)?, types.clone())
+                .await?;
         if matches!(selected.inputs()[..], [LogicalPlan::Aggregate(_)]) {
             return Err(Error::invalid("a new value cannot be an aggregate, except in a subquery"));
         }
-        let given = selected.schema().fields().len() - usize::from(step.effect != Effect::Insert);
+        let given = selected.schema().fields().len() - own.len();
         if given != columns.len() {
             return Err(Error::invalid(format!("{given} values for {} columns", columns.len())));
         }
@@ -178,9 +294,9 @@ pub(super) async fn plan_steps(
                 "* goes by position, and the source has {name} in another than the table"
             )));
         }
-        let fields: Vec<_> = columns.iter().map(|&it| table.columns[it].field.as_ref()).collect();
-        let plan = cast_outputs(selected, &fields)?;
-        planned.push(PlannedStep { effect: step.effect, columns, plan });
+        let plan =
+            cast_outputs(selected, &Vec::from_iter(assigned.iter().map(|it| it.field.as_ref())))?;
+        planned.push(PlannedStep { effect: step.effect, columns, kept, plan });
     }
     Ok(planned)
 }
@@ -198,36 +314,4 @@ fn positions(step: &Step, table: &Table) -> Result<Vec<usize>> {
         positions.push(position);
     }
     Ok(positions)
-}
-
-/// Gives the plan's last outputs the types of `fields`. The cast goes on the expression itself, so
-/// that a constant or a parameter is read as one of that type.
-fn cast_outputs(plan: LogicalPlan, fields: &[&Field]) -> Result<LogicalPlan> {
-    let (outputs, input) = match plan {
-        LogicalPlan::Projection(Projection { expr, input, .. }) => (expr, input),
-        other => (other.schema().columns().into_iter().map(Expr::from).collect(), other.into()),
-    };
-    let first = outputs.len() - fields.len();
-    let cast = |(position, output): (usize, Expr)| {
-        let to = position.checked_sub(first).map(|field| fields[field].data_type());
-        let output = match (output.unalias(), to) {
-            (Expr::Placeholder(Placeholder { id, field: None }), Some(to)) => {
-                let field = Field::new("", to.clone(), true);
-                Expr::Placeholder(Placeholder::new_with_field(id, Some(field.into())))
-            }
-            (output, Some(to)) => match output.cast_to(to, input.schema())? {
-                cast @ Expr::Cast(_) => cast,
-                // Coercion is yet to come, and may change its type.
-                uncast => Expr::Cast(Cast::new(uncast.into(), to.clone())),
-            },
-            (output, None) => output,
-        };
-        Ok(output.alias(format!("#{position}")))
-    };
-    let outputs =
-        outputs.into_iter().enumerate().map(cast).collect::<Result<Vec<_>, DataFusionError>>();
-    LogicalPlanBuilder::from(input)
-        .project(outputs.or_error()?)
-        .and_then(|it| it.build())
-        .or_error()
 }

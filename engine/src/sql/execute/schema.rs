@@ -6,9 +6,12 @@ use arrow::datatypes::Field;
 use datafusion::sql::sqlparser::ast::Statement;
 use veilql_dialect::types::stored_type;
 use veilql_planner::StoredTable;
+use veilql_protocol::manifest::Manifest;
 
-use super::modify::insert;
+use super::insert::Source;
 use super::parameters::Values;
+use super::rules::Rules;
+use super::written::Returned;
 use super::{Context, views};
 use crate::sql::definition::ColumnDefinition;
 use crate::sql::execute::Query;
@@ -21,17 +24,19 @@ use crate::{Error, Result};
 
 pub(super) async fn create_table(
     context: &Context<'_>,
-    transaction: &mut Transaction<'_>,
+    transaction: &mut Transaction,
     CreateTable { mut table, on_existing, query: statement }: CreateTable,
     values: &Values,
+    returned: &Returned,
 ) -> Result<Note> {
     let name = table.name.clone();
     let (exists, action) = (transaction.table(&name).is_ok(), format!("create table {name}"));
     if exists && on_existing == OnExisting::Keep {
+        transaction.reads.definitions = true;
         return Ok(Note::new(action));
     }
     // It sees the table that is being replaced.
-    let query = Query::within(context, transaction)?;
+    let mut query = Query::within(context, transaction)?;
     if let Some(statement) = statement.clone().filter(|_| table.columns.is_empty()) {
         let planned = values.bind_only(plan(&query.state, statement, values.types()).await?)?;
         let schema = result_schema(&query.state, &planned)?;
@@ -41,20 +46,28 @@ pub(super) async fn create_table(
     }
 
     let (master, role) = (transaction.master(), context.role());
-    let replaces = exists && on_existing == OnExisting::Replace;
-    transaction.manifest_mut().tables.retain(|old| !replaces || old.name != name);
+    let is_alike = transaction.table(&name).is_ok_and(|old| old.is_temporary == table.is_temporary);
+    let replaces = is_alike && on_existing == OnExisting::Replace;
+    if replaces {
+        remove_table(transaction.manifest_mut(), &name);
+    }
     table.add_to(transaction.manifest_mut(), &master, role)?;
+    let created = transaction.table(&name)?.definition();
+    Rules::tried(&created, &query.state).await?;
     if replaces {
         views::check_all(context, transaction, false).await?;
     }
     let Some(source) = statement else { return Ok(Note::new(action)) };
-    offer(
-        &query.state,
-        TARGET,
-        Arc::new(StoredTable::unlisted(transaction.table(&name)?.clone())),
-    )?;
-    let rows = insert(transaction, &query, &name, insert_into_target(*source)?, values).await?;
+    offer(&query.state, TARGET, Arc::new(StoredTable::unlisted(created.clone())))?;
+    let source =
+        Source::new(&query, created, (insert_into_target(*source)?, Vec::new()), values).await?;
+    let rows = source.append(transaction, &mut query, values, (None, returned), &[]).await?;
     Ok(Note::of_rows(action, rows))
+}
+
+/// A temporary table may hide another of its name, which stays.
+fn remove_table(manifest: &mut Manifest, name: &str) {
+    manifest.tables.extract_if(.., |table| table.name == name).next();
 }
 
 fn insert_into_target(source: Statement) -> Result<Box<Statement>> {
@@ -68,7 +81,7 @@ fn insert_into_target(source: Statement) -> Result<Box<Statement>> {
 
 pub(super) async fn drop(
     context: &Context<'_>,
-    transaction: &mut Transaction<'_>,
+    transaction: &mut Transaction,
     drop: &DropRelations,
 ) -> Result<Note> {
     let (kind, other) = if drop.are_views { ("view", "table") } else { ("table", "view") };
@@ -82,7 +95,7 @@ pub(super) async fn drop(
             return Err(Error::invalid(format!("there is no {kind} {name}")));
         }
     }
-    manifest.tables.retain(|table| !drop.names.contains(&table.name));
+    drop.names.iter().for_each(|name| remove_table(manifest, name));
     manifest.views.retain(|view| !drop.names.contains(&view.name));
     views::check_all(context, transaction, drop.cascade).await?;
     Ok(Note::new(format!("drop {kind} {}", drop.names.join(", "))))

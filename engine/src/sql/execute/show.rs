@@ -4,10 +4,11 @@ use veilql_dialect::syntax::quoted;
 use veilql_protocol::manifest::{Protection, Table};
 
 use crate::sql::create_table;
-use crate::sql::execute::Query;
+use crate::sql::execute::{Context, Query};
 use crate::sql::parse::Show;
 use crate::storage::policy::RULES;
-use crate::{Error, Output, Result};
+use crate::transaction::Transaction;
+use crate::{Answer, Error, Result};
 
 const TABLES: [&str; 4] = ["table_name", "table_type", "rows", "protections"];
 const COLUMNS: [&str; 4] = ["column_name", "data_type", "is_nullable", "protection"];
@@ -26,7 +27,17 @@ impl Show {
         }
     }
 
-    pub(super) async fn run(&self, query: &Query<'_>) -> Result<Output> {
+    pub(super) async fn run(
+        &self,
+        context: &Context<'_>,
+        transaction: &mut Transaction,
+    ) -> Result<Answer> {
+        let query = &Query::on(context, transaction)?;
+        transaction.reads.definitions |= !matches!(self, Self::Settings(_));
+        if let Self::Tables = self {
+            // It counts their rows.
+            transaction.reads.tables.extend(query.manifest.tables.iter().map(|table| table.id));
+        }
         match self {
             Self::Tables => tables(query).await,
             Self::Columns(name) => columns(query, name).await,
@@ -56,7 +67,9 @@ fn visible_table(query: &Query, name: &str) -> Option<Table> {
     let table = query.manifest.table(name)?;
     let positions = query.context.role().columns_of(table)?;
     let columns = positions.into_iter().map(|position| table.columns[position].clone()).collect();
-    Some(Table { columns, ..table.clone() })
+    let mut visible = Table { columns, ..table.clone() };
+    visible.constraints.retain(|it| query.context.role().sees_constraint(table, it));
+    Some(visible)
 }
 
 fn unknown(query: &Query, name: &str) -> Error {
@@ -64,13 +77,14 @@ fn unknown(query: &Query, name: &str) -> Error {
     Error::no_table(name).suggesting(name, visible.certain_names().iter().map(String::as_str))
 }
 
-async fn tables(query: &Query<'_>) -> Result<Output> {
+async fn tables(query: &Query<'_>) -> Result<Answer> {
     let visible = query.context.relations(&query.manifest);
     let (mut names, mut rows) = (visible.names(), Vec::new());
     names.sort();
     for name in names {
         if let Some(table) = visible_table(query, &name) {
-            rows.push([name, "table".to_owned(), table.rows().to_string(), protections(&table)]);
+            let kind = if table.is_temporary { "temporary" } else { "table" };
+            rows.push([name, kind.to_owned(), table.rows().to_string(), protections(&table)]);
         } else if query.context.role().sees_all()
             || matches!(visible.schema(&name).await, Ok(Some(_)))
         {
@@ -90,7 +104,7 @@ fn protections(table: &Table) -> String {
 }
 
 /// A view's columns are stored nowhere, and have no protection.
-async fn columns(query: &Query<'_>, name: &str) -> Result<Output> {
+async fn columns(query: &Query<'_>, name: &str) -> Result<Answer> {
     let visible = query.context.relations(&query.manifest);
     let schema = visible.schema(name).await?.ok_or_else(|| unknown(query, name))?;
     let table = query.manifest.table(name);

@@ -10,15 +10,16 @@ use crate::sql::definition::check_new_name;
 use crate::sql::parse::{CreateView, OnExisting, check_limits, query_of};
 use crate::sql::plan::{plan_view, result_schema};
 use crate::storage::Note;
-use crate::transaction::Transaction;
-use crate::{Error, Result};
+use crate::transaction::{Transaction, without_temporary};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) async fn create(
     context: &Context<'_>,
-    transaction: &mut Transaction<'_>,
+    transaction: &mut Transaction,
     CreateView { view, on_existing }: CreateView,
 ) -> Result<Note> {
     let note = Note::new(format!("create view {}", view.name));
+    transaction.reads.definitions = true;
     let manifest = transaction.manifest_mut();
     match on_existing {
         OnExisting::Keep if manifest.view(&view.name).is_some() => return Ok(note),
@@ -28,22 +29,27 @@ pub(super) async fn create(
     check_new_name(&view.name, manifest)?;
     manifest.views.push(view.clone());
     // First as its maker sees the tables, so that an error tells them of no others.
-    check(&view, transaction.manifest(), context, context.role()).await?;
+    let stored = without_temporary(transaction.manifest());
+    check(&view, &stored, context, context.role()).await?;
+    // It will be planned as the owner sees them, and so could give others a column that its maker lacks.
+    if context.relations(&stored).find(&view.name).await?.is_none() {
+        return Err(Error::new(ErrorKind::Denied, "the view would read more than its maker may"));
+    }
     check_all(context, transaction, false).await.map(|()| note)
 }
 
 /// Refuses a change after which a view could not be used, or with `cascade` drops that view.
 pub(super) async fn check_all(
     context: &Context<'_>,
-    transaction: &mut Transaction<'_>,
+    transaction: &mut Transaction,
     cascade: bool,
 ) -> Result<()> {
     transaction.reads.definitions = true;
-    let (manifest, owner) = (transaction.manifest().clone(), Arc::new(Role::owner()));
+    let (manifest, owner) = (without_temporary(transaction.manifest()), Arc::new(Role::owner()));
     for view in &manifest.views {
         let Err(why) = check(view, &manifest, context, &owner).await else { continue };
         // An older release may have accepted what this one refuses. That is not the change's doing.
-        let base = transaction.base();
+        let base = &transaction.base().manifest;
         if base.views.contains(view) && check(view, base, context, &owner).await.is_err() {
             continue;
         }

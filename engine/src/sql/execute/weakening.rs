@@ -68,6 +68,21 @@ pub(super) fn upsert_key(table: &Table, steps: &[PlannedStep]) -> Result<BTreeSe
     Ok(key)
 }
 
+/// The same for the key of an ON CONFLICT clause, whose last step inserts whole rows.
+pub(super) fn conflict_key(
+    table: &Table,
+    names: &[String],
+    steps: &[PlannedStep],
+) -> Result<BTreeSet<String>> {
+    let mut key = BTreeSet::from_iter(names.iter().map(|name| format!("{}.{name}", table.name)));
+    if let Some(insert) = steps.last() {
+        let inserted = veilql_planner::dependencies(&insert.plan).or_error()?.values;
+        let positions = names.iter().filter_map(|name| table.position(name));
+        key.extend(positions.flat_map(|position| inserted[position].keys().cloned()));
+    }
+    Ok(key)
+}
+
 /// For each output of an INSERT's `source`, whether it is NULL in every row, and so shows nothing.
 pub(super) fn null_outputs(source: &LogicalPlan) -> Vec<bool> {
     fn is_null(output: &Expr) -> bool {

@@ -11,7 +11,7 @@ use veilql_files::write::{FileFormat, delimiter};
 use super::declaration::table_name;
 use super::{Existing, Kind, Load, LoadOptions, Purpose, parse_query, query_of};
 use crate::error::OrError;
-use crate::sql::local_files;
+use crate::spool::local_files;
 use crate::{Error, Result};
 
 const FORMATS: &str = "csv, tsv, json, jsonl, parquet or arrow";
@@ -31,7 +31,7 @@ pub(super) fn parse(parser: &mut Parser) -> Result<Kind> {
         if parser.parse_keyword(Keyword::FROM) {
             let (table, input) = (table_name(&name)?, local_files(vec![path(parser)?.into()]));
             let (options, existing) = (load_options(options(parser)?)?, Existing::Required);
-            return Ok(Kind::Load(Box::new(Load { table, input, options, existing })));
+            return Ok(Kind::Load(Box::new(Load::new(table, input, options, existing))));
         }
         all_of(name)?
     };

@@ -14,9 +14,10 @@ use veilql_dialect::types::stored_type;
 use veilql_files::columns::check_width;
 use veilql_protocol::manifest::View;
 
+use super::constraints::{constraint, default_value};
 use super::{parse_query, script, with_parser};
 use crate::error::OrError;
-use crate::sql::definition::{ColumnDefinition, Declared, TableDefinition};
+use crate::sql::definition::{ColumnDefinition, ConstraintDefinition, Declared, TableDefinition};
 use crate::storage::policy::Scheme;
 use crate::{Error, Result};
 
@@ -51,12 +52,15 @@ impl CreateTable {
     pub fn parse(parser: &mut Parser, replace: bool, state: &SessionState) -> Result<Self> {
         let on_existing = OnExisting::parse(parser, replace)?;
         let name = table_name(&parser.parse_object_name(false).or_error()?)?;
-        let mut columns = Vec::new();
+        let (mut columns, mut constraints) = (Vec::new(), Vec::new());
         if parser.peek_one_of_keywords(&[Keyword::AS, Keyword::WITH, Keyword::CLUSTER]).is_none() {
             parser.expect_token(&Token::LParen).or_error()?;
-            while columns.is_empty() || parser.consume_token(&Token::Comma) {
+            while columns.len() + constraints.len() == 0 || parser.consume_token(&Token::Comma) {
                 check_width(columns.len() + 1)?;
-                columns.push(column(parser, state)?);
+                match constraint(parser, None)? {
+                    Some(constraint) => constraints.push(constraint),
+                    None => columns.push(column(parser, state, &mut constraints)?),
+                }
             }
             parser.expect_token(&Token::RParen).or_error()?;
         }
@@ -80,7 +84,12 @@ impl CreateTable {
         let cluster_by = clustered.unwrap_or_default();
         let query = parser.parse_keyword(Keyword::AS).then(|| parse_query(parser)).transpose()?;
         Ok(Self {
-            table: TableDefinition { name, columns, compressed, cluster_by },
+            table: TableDefinition {
+                compressed,
+                cluster_by,
+                constraints,
+                ..TableDefinition::new(name, columns)
+            },
             on_existing,
             query,
         })
@@ -119,41 +128,60 @@ pub(super) fn cluster_by(parser: &mut Parser) -> Result<Option<Vec<String>>> {
     Ok(Some(names.into_iter().map(identifier).collect()))
 }
 
-pub(super) fn column(parser: &mut Parser, state: &SessionState) -> Result<ColumnDefinition> {
-    refuse_unenforced(parser)?;
-    let name = identifier(parser.parse_identifier().or_error()?);
+/// With the `n` of a `VARCHAR(n)`.
+pub(super) fn column_type(
+    parser: &mut Parser,
+    state: &SessionState,
+) -> Result<(arrow::datatypes::DataType, Option<u64>)> {
     let sql_type = parser.parse_data_type().or_error()?;
     let typed_null =
         state.create_logical_expr(&format!("CAST(NULL AS {sql_type})"), &DFSchema::empty());
     let data_type = typed_null.and_then(|null| null.get_type(&DFSchema::empty())).or_error()?;
+    let max_characters = match sql_type {
+        DataType::Varchar(Some(CharacterLength::IntegerLength { length, .. }))
+        | DataType::Char(Some(CharacterLength::IntegerLength { length, .. })) => Some(length),
+        _ => None,
+    };
+    Ok((stored_type(&data_type), max_characters))
+}
 
-    let (mut nullable, mut declared) = (None, None);
+/// Its own constraints are added to `constraints`.
+pub(super) fn column(
+    parser: &mut Parser,
+    state: &SessionState,
+    constraints: &mut Vec<ConstraintDefinition>,
+) -> Result<ColumnDefinition> {
+    refuse_unenforced(parser)?;
+    let name = identifier(parser.parse_identifier().or_error()?);
+    let (data_type, max_characters) = column_type(parser, state)?;
+    let (mut nullable, mut declared, mut default) = (None, None, None);
     loop {
-        refuse_unenforced(parser)?;
         let repeated = if parser.parse_keywords(&[Keyword::NOT, Keyword::NULL]) {
             nullable.replace(false).is_some()
         } else if parser.parse_keyword(Keyword::NULL) {
             nullable.replace(true).is_some()
         } else if let Some(with) = declared_protection(parser, &name)? {
             declared.replace(with).is_some()
+        } else if parser.parse_keyword(Keyword::DEFAULT) {
+            default.replace(default_value(parser)?).is_some()
+        } else if let Some(own) = constraint(parser, Some(&name))? {
+            constraints.push(own);
+            false
         } else {
+            refuse_unenforced(parser)?;
             break;
         };
         if repeated {
             return Err(Error::invalid(format!(
-                "column {name} has two protections, or says twice whether it takes NULL"
+                "column {name} has two protections or defaults, or says twice whether it takes NULL"
             )));
         }
     }
-    let max_characters = match sql_type {
-        DataType::Varchar(Some(CharacterLength::IntegerLength { length, .. }))
-        | DataType::Char(Some(CharacterLength::IntegerLength { length, .. })) => Some(length),
-        _ => None,
-    };
     Ok(ColumnDefinition {
-        field: Field::new(name, stored_type(&data_type), nullable.unwrap_or(true)),
+        field: Field::new(name, data_type, nullable.unwrap_or(true)),
         max_characters,
         protection: declared.unwrap_or_default(),
+        default,
     })
 }
 
@@ -232,7 +260,7 @@ pub(super) fn table_name(name: &ObjectName) -> Result<String> {
 fn refuse_unenforced(parser: &Parser) -> Result<()> {
     match CONSTRAINTS.iter().find(|(keyword, _)| is_next(parser, keyword)) {
         Some((_, syntax)) => Err(Error::invalid(format!(
-            "{syntax} is not supported, and is refused rather than ignored"
+            "{syntax} is not supported here, and is refused rather than ignored"
         ))),
         None => Ok(()),
     }

@@ -24,6 +24,9 @@ pub struct LoadOptions {
     pub(in crate::sql) mode: LoadMode,
     pub(in crate::sql) key: Vec<String>,
     pub(in crate::sql) batch_id: Option<String>,
+    pub(in crate::sql) last_wins: bool,
+    pub(in crate::sql) is_dry_run: bool,
+    pub(in crate::sql) is_temporary: bool,
 }
 
 /// What a load does with the rows that the table has.
@@ -36,7 +39,8 @@ pub enum LoadMode {
     /// is refused.
     Replace,
     /// All that have the [`LoadOptions::key`] of a new row are deleted. NULL matches NULL. The table
-    /// must exist, and the new rows must have every column, and no key twice.
+    /// must exist, and the new rows must have every column, and no key twice unless the
+    /// [last wins](LoadOptions::last_wins).
     Upsert,
 }
 
@@ -71,7 +75,7 @@ impl LoadOptions {
     }
 
     /// Settles how text files are read, as the flag of `veilql load` with that name does:
-    /// `delimiter`, `null`, `encoding`, `skip`, `columns`, `decimal`, `date_format`, `century`,
+    /// `delimiter`, `null`, `encoding`, `skip`, `skip_footer`, `columns`, `decimal`, `date_format`, `century`,
     /// `text` or `number`. The load checks the name and the value.
     pub fn read_with(mut self, option: &str, value: impl Into<String>) -> Self {
         self.reading.push((option.to_owned(), value.into()));
@@ -104,9 +108,28 @@ impl LoadOptions {
         self
     }
 
-    /// Adds a column to the key of [`LoadMode::Upsert`].
+    /// Adds a column to the key of [`LoadMode::Upsert`]. By default that is the table's primary key.
     pub fn key(mut self, column: impl Into<String>) -> Self {
         self.key.push(column.into());
+        self
+    }
+
+    /// Of the new rows that share a key, keeps only the last. The key is the upsert's, or else the
+    /// table's primary key.
+    pub fn last_wins(mut self) -> Self {
+        self.last_wins = true;
+        self
+    }
+
+    /// Reads and checks every row, says what would happen, and changes nothing in the database.
+    pub fn dry_run(mut self) -> Self {
+        self.is_dry_run = true;
+        self
+    }
+
+    /// Makes a new table a temporary one, which lasts as long as its session and is never stored.
+    pub fn temporary(mut self) -> Self {
+        self.is_temporary = true;
         self
     }
 
@@ -118,8 +141,8 @@ impl LoadOptions {
     }
 
     pub(in crate::sql) fn check(&self) -> Result<()> {
-        if (self.mode == LoadMode::Upsert) == self.key.is_empty() {
-            return Err(Error::invalid("an upsert takes a key, and no other mode does"));
+        if self.mode != LoadMode::Upsert && !self.last_wins && !self.key.is_empty() {
+            return Err(Error::invalid("a key is for an upsert, or for option `last_wins`"));
         }
         if self.max_rejects.is_some() && self.rejects.is_none() {
             return Err(Error::invalid("a limit on rejects needs a file for them"));

@@ -1,19 +1,22 @@
 //! Parses a statement, once, into a [`Statement`]. What that does not have a kind for is refused.
 
 mod alter;
+mod constraints;
 mod copy;
 mod declaration;
+mod insertion;
 mod limits;
 mod load_options;
-mod local_files;
 mod modification;
+mod offered;
 mod script;
 mod show;
 mod statement;
+mod versions;
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    self, ObjectType, SetExpr, Statement as Ast, TableObject, Truncate,
+    self, ObjectType, SetExpr, Statement as Ast, TransactionAccessMode, TransactionMode, Truncate,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -21,19 +24,22 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use veilql_dialect::syntax::{Grammar, is_write, parameter_position, respell};
 use veilql_protocol::manifest::Manifest;
 
-pub(super) use alter::{Alter, Change};
+pub(super) use alter::{Alter, Change, NewType};
+pub(super) use constraints::with_column_renamed;
 pub(super) use copy::Export;
 pub(super) use declaration::{CreateTable, CreateView, OnExisting};
+pub(super) use insertion::{Conflicts, Insertion};
 pub(super) use limits::check as check_limits;
 pub use load_options::{LoadMode, LoadOptions};
-pub(super) use local_files::{LocalFile, SCHEMA, file_table, refuse_files};
-pub(super) use modification::{Effect, Modification, SOURCE, Step, TARGET};
+pub(super) use modification::{Effect, Modification, Returning, SOURCE, Step, TARGET};
+pub(super) use offered::{LocalFile, Offered, SCHEMA, offered_name, refuse_files};
 pub use script::{Word, statements, words};
 pub(super) use script::{location, offset};
 pub(super) use show::Show;
 pub use statement::Existing;
+pub(crate) use statement::{Control, Load, Statement};
 pub(super) use statement::{DropRelations, Kind, Purpose, Write};
-pub(crate) use statement::{Load, Statement};
+pub(super) use versions::PastTable;
 
 use crate::error::OrError;
 use crate::options::StatementLimits;
@@ -42,7 +48,7 @@ use crate::{Error, Result};
 use declaration::{table_name, word};
 
 const SUPPORTED: &str = "SELECT, INSERT, UPDATE, DELETE, MERGE, TRUNCATE, CREATE and DROP of a TABLE \
-    or VIEW, ALTER TABLE, ALTER DATABASE, COPY, DESCRIBE, SHOW, EXPLAIN and SET";
+    or VIEW, ALTER TABLE, ALTER DATABASE, COPY, DESCRIBE, SHOW, EXPLAIN, SET, BEGIN, COMMIT and ROLLBACK";
 
 /// `state` says what the names of types mean. The statement is within the `limits`, with the views of
 /// `manifest` counted in.
@@ -53,9 +59,9 @@ pub(crate) fn parse(
     limits: Option<StatementLimits>,
 ) -> Result<Statement> {
     with_parser(text, |parser, parameters| {
-        let mut files = Vec::new();
+        let mut offered = Vec::new();
         let mut check = |ast: &mut Ast| {
-            check_limits(ast, manifest, limits).and_then(|()| local_files::extract(ast, &mut files))
+            check_limits(ast, manifest, limits).and_then(|()| offered::extract(ast, &mut offered))
         };
         let kind = if let Some(mut kind) = own_syntax(parser, text, state)? {
             match &mut kind {
@@ -74,7 +80,7 @@ pub(crate) fn parse(
             check(&mut ast)?;
             finish(parser).and_then(|()| classify(ast))?
         };
-        Ok(Statement { kind, parameters, files })
+        Ok(Statement { kind, parameters, offered })
     })
 }
 
@@ -82,10 +88,18 @@ pub(crate) fn parse(
 fn own_syntax(parser: &mut Parser, text: &str, state: &SessionState) -> Result<Option<Kind>> {
     Ok(Some(if parser.parse_keyword(Keyword::CREATE) {
         let replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
+        let is_temporary =
+            parser.parse_one_of_keywords(&[Keyword::TEMP, Keyword::TEMPORARY]).is_some();
         Kind::Write(match parser.parse_one_of_keywords(&[Keyword::TABLE, Keyword::VIEW]) {
-            Some(Keyword::TABLE) => Write::CreateTable(CreateTable::parse(parser, replace, state)?),
-            Some(_) => Write::CreateView(CreateView::parse(parser, replace, text)?),
-            None => return Err(unsupported()),
+            Some(Keyword::TABLE) => {
+                let mut create = CreateTable::parse(parser, replace, state)?;
+                create.table.is_temporary = is_temporary;
+                Write::CreateTable(create)
+            }
+            Some(_) if !is_temporary => {
+                Write::CreateView(CreateView::parse(parser, replace, text)?)
+            }
+            _ => return Err(unsupported()),
         })
     } else if parser.parse_keywords(&[Keyword::ALTER, Keyword::TABLE]) {
         Kind::Write(Write::Alter(Alter::parse(parser, state)?))
@@ -144,6 +158,7 @@ fn with_parser<T>(text: &str, parse: impl FnOnce(&mut Parser, usize) -> Result<T
     let mut tokens = tokens.map_err(ParserError::from).or_error()?;
     limits::check_tokens(&tokens)?;
     let count = number_parameters(&mut tokens)?;
+    versions::as_calls(&mut tokens);
     let (grammar, tokens) = (Grammar::for_tokens(tokens.len()), respell(tokens).or_error()?);
     let parser = Parser::new(&grammar).with_recursion_limit(limits::BRACKETS);
     parse(&mut parser.with_tokens_with_locations(tokens), count)
@@ -214,6 +229,16 @@ fn classify(statement: Ast) -> Result<Kind> {
         }
         Ast::ExplainTable { table_name: name, .. } => Kind::Show(Show::Columns(table_name(&name)?)),
         Ast::Set(set) => Kind::Set(Box::new(set)),
+        Ast::StartTransaction { modes, modifier: None, statements, exception: None, .. }
+            if statements.is_empty() =>
+        {
+            // Every isolation level is met by being serialisable.
+            let is_read_only =
+                modes.contains(&TransactionMode::AccessMode(TransactionAccessMode::ReadOnly));
+            Kind::Control(Control::Begin { is_read_only })
+        }
+        Ast::Commit { chain: false, modifier: None, .. } => Kind::Control(Control::Commit),
+        Ast::Rollback { chain: false, savepoint: None } => Kind::Control(Control::Rollback),
         other => Kind::Write(classify_write(other, None)?),
     })
 }
@@ -224,15 +249,7 @@ fn classify_write(statement: Ast, with: Option<ast::With>) -> Result<Write> {
         false => Write::Modify(Box::new(modification)),
     };
     Ok(match statement {
-        Ast::Insert(mut insert) => {
-            let TableObject::TableName(name) = &insert.table else { return Err(unsupported()) };
-            match (with, &mut insert.source) {
-                (None, _) => {}
-                (with, Some(source)) if source.with.is_none() => source.with = with,
-                _ => return Err(Error::invalid("put the WITH of an INSERT before its SELECT")),
-            }
-            Write::Insert { table: table_name(name)?, statement: Ast::Insert(insert).into() }
-        }
+        Ast::Insert(insert) => Write::Insert(Insertion::new(insert, with)?.into()),
         Ast::Update(update) => modify(Modification::update(update, with)?),
         Ast::Delete(delete) => modify(Modification::delete(delete, with)?),
         Ast::Merge(merge) => modify(Modification::merge(merge, with)?),

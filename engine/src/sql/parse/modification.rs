@@ -4,11 +4,13 @@
 use datafusion::sql::sqlparser::ast::{
     Assignment, AssignmentTarget, BinaryOperator, Delete, Expr, FromTable, Ident, Join,
     JoinConstraint, JoinOperator, Merge, MergeAction, MergeClause, MergeClauseKind,
-    MergeInsertKind, ObjectName, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, Statement,
-    TableFactor, TableWithJoins, Update, UpdateTableFromKind, With,
+    MergeInsertKind, ObjectName, OutputClause, SelectItem, SelectItemQualifiedWildcardKind,
+    SetExpr, Statement, TableFactor, TableWithJoins, Update, UpdateTableFromKind, With,
 };
 use veilql_dialect::syntax::{ALL_COLUMNS, identifier};
+use veilql_protocol::manifest::{Column, Constraint, Table};
 
+use super::constraints::{expression, visit_columns, write_out_default};
 use super::declaration::table_name;
 use super::{SCHEMA, query_of, with_parser};
 use crate::access::Action;
@@ -26,10 +28,26 @@ pub(crate) struct Modification {
     pub action: Action,
     pub table: String,
     pub steps: Vec<Step>,
+    pub returning: Option<Returning>,
     /// What the statement calls the table.
     alias: Ident,
     with: Option<With>,
     others: Others,
+}
+
+#[derive(Clone)]
+pub(crate) struct Returning {
+    /// What it calls the table.
+    pub table: String,
+    /// A SELECT list, in SQL.
+    pub items: String,
+}
+
+impl Returning {
+    pub(super) fn new(alias: &Ident, items: &[SelectItem]) -> Self {
+        let items = Vec::from_iter(items.iter().map(ToString::to_string)).join(", ");
+        Self { table: identifier(alias.clone()), items }
+    }
 }
 
 #[derive(Clone)]
@@ -74,7 +92,7 @@ impl Modification {
             assignments,
             from,
             selection,
-            returning: None,
+            returning,
             output: None,
             or: None,
             order_by,
@@ -93,7 +111,7 @@ impl Modification {
         }));
         let mut this = Self::of(Action::Update, &table.relation, with, others)?;
         this.steps.push(Step { filter: selection, ..this.assigning(assignments)? });
-        Ok(this)
+        Ok(this.returning(returning))
     }
 
     pub fn delete(delete: Delete, with: Option<With>) -> Result<Self> {
@@ -102,7 +120,7 @@ impl Modification {
             from,
             using,
             selection,
-            returning: None,
+            returning,
             output: None,
             order_by,
             limit: None,
@@ -116,15 +134,19 @@ impl Modification {
             [only] if only.joins.is_empty() && tables.is_empty() && order_by.is_empty() => {
                 let others = Others::Listed(using.unwrap_or_default());
                 let steps = vec![Step { filter: selection, ..Step::new(Effect::Delete) }];
-                Ok(Self { steps, ..Self::of(Action::Delete, &only.relation, with, others)? })
+                Ok(Self { steps, ..Self::of(Action::Delete, &only.relation, with, others)? }
+                    .returning(returning))
             }
             _ => Err(unsupported("DELETE")),
         }
     }
 
     pub fn merge(merge: Merge, with: Option<With>) -> Result<Self> {
-        let Merge { table, source, on, clauses, output: None, .. } = merge else {
-            return Err(unsupported("MERGE"));
+        let Merge { table, source, on, clauses, output, .. } = merge;
+        let returning = match output {
+            Some(OutputClause::Returning { select_items, .. }) => Some(select_items),
+            Some(_) => return Err(unsupported("MERGE")),
+            None => None,
         };
         if !(1..=MAX_CLAUSES).contains(&clauses.len()) {
             return Err(Error::invalid(format!("MERGE takes 1 to {MAX_CLAUSES} WHEN clauses")));
@@ -157,16 +179,65 @@ impl Modification {
             this.steps.push(step);
             earlier.push((rows, predicate));
         }
+        Ok(this.returning(returning))
+    }
+
+    /// The MERGE of [`SOURCE`] that an INSERT's `ON CONFLICT (key) DO UPDATE` stands for.
+    pub(super) fn on_conflict(
+        table: &Table,
+        alias: &Ident,
+        key: &Constraint,
+        assignments: Vec<Assignment>,
+        filter: Option<Expr>,
+    ) -> Result<Self> {
+        let equal = |name: &String| format!("{alias}.{0} = excluded.{0}", quoted(name));
+        let on =
+            expression(&Vec::from_iter(table.names(&key.columns).iter().map(equal)).join(" AND "))?;
+        let others = Others::Merged {
+            source: own_table(SOURCE, &Ident::new("excluded"))?.into(),
+            on: on.into(),
+        };
+        let (table_name, alias) = (table.name.clone(), alias.clone());
+        let mut this = Self {
+            action: Action::Merge,
+            table: table_name,
+            steps: Vec::new(),
+            returning: None,
+            alias,
+            with: None,
+            others,
+        };
+        let mut update = Step { filter, ..this.assigning(assignments)? };
+        // Both sides have every column, and a bare name is the stored row's.
+        for value in update.values.iter_mut().chain(&mut update.filter) {
+            visit_columns(value, |parts| {
+                if parts.len() == 1 && table.position(&identifier(parts[0].clone())).is_some() {
+                    parts.insert(0, this.alias.clone());
+                }
+            });
+        }
+        this.steps =
+            vec![update, Step { rows: Pairing::OnlyInSource, ..Step::new(Effect::Insert) }];
         Ok(this)
     }
 
+    fn returning(self, items: Option<Vec<SelectItem>>) -> Self {
+        Self { returning: items.map(|items| Returning::new(&self.alias, &items)), ..self }
+    }
+
     pub fn deletes_everything(&self) -> bool {
-        matches!(&self.others, Others::Listed(others) if others.is_empty())
+        self.returning.is_none()
+            && matches!(&self.others, Others::Listed(others) if others.is_empty())
             && self.steps.iter().all(|step| step.effect == Effect::Delete && step.filter.is_none())
     }
 
-    /// Gives the step's values, after each row's `reference` unless it inserts.
-    pub fn query(&self, step: &Step, reference: &str) -> Result<Box<Statement>> {
+    /// Gives the table's `own` columns, and then the step's values, which are for those `assigned`.
+    pub fn query(
+        &self,
+        step: &Step,
+        own: &[&String],
+        assigned: &[&Column],
+    ) -> Result<Box<Statement>> {
         let target = own_table(TARGET, &self.alias)?;
         let from = match self.others.clone() {
             Others::Listed(others) => [vec![alone(target)], others].concat(),
@@ -181,9 +252,14 @@ impl Modification {
                 vec![TableWithJoins { relation, joins: vec![join] }]
             }
         };
-        let reference = Expr::CompoundIdentifier(vec![self.alias.clone(), quoted(reference)]);
-        let values = (step.effect != Effect::Insert).then_some(reference).into_iter();
-        let items = values.chain(step.values.clone()).enumerate().map(|(position, expr)| {
+        let own =
+            own.iter().map(|name| Expr::CompoundIdentifier(vec![self.alias.clone(), quoted(name)]));
+        let mut values = step.values.clone();
+        values
+            .iter_mut()
+            .zip(assigned)
+            .try_for_each(|(value, column)| write_out_default(value, column))?;
+        let items = own.chain(values).enumerate().map(|(position, expr)| {
             SelectItem::ExprWithAlias { expr, alias: quoted(&format!("#{position}")) }
         });
         let mut items = Vec::from_iter(items);
@@ -232,7 +308,7 @@ impl Modification {
         }
         let alias = alias.as_ref().map(|it| it.name.clone()).or_else(|| last_part(name));
         let (table, alias) = (table_name(name)?, alias.ok_or_else(not_a_table)?);
-        Ok(Self { action, table, steps: Vec::new(), alias, with, others })
+        Ok(Self { action, table, steps: Vec::new(), returning: None, alias, with, others })
     }
 
     fn merging(&self, action: MergeAction) -> Result<Step> {
@@ -351,12 +427,12 @@ fn quoted(name: &str) -> Ident {
     Ident::with_quote('"', name)
 }
 
-fn last_part(name: &ObjectName) -> Option<Ident> {
+pub(super) fn last_part(name: &ObjectName) -> Option<Ident> {
     name.0.last()?.as_ident().cloned()
 }
 
 fn unsupported(statement: &str) -> Error {
     Error::invalid(format!(
-        "{statement} changes one table, and takes no JOIN on it, RETURNING, ORDER BY or LIMIT"
+        "{statement} changes one table, and takes no JOIN on it, OUTPUT, ORDER BY or LIMIT"
     ))
 }

@@ -1,18 +1,20 @@
 //! A parsed statement. Authorisation, the audit log and execution all go by this one value.
 
 use datafusion::sql::sqlparser::ast::{Set, Statement as Ast};
-use veilql_files::read::Input;
+use veilql_files::read::{Contents, Input};
 use veilql_protocol::manifest::Manifest;
 
-use super::{Alter, CreateTable, CreateView, Export, LoadOptions, LocalFile, Modification, Show};
+use super::{
+    Alter, CreateTable, CreateView, Export, Insertion, LoadOptions, Modification, Offered, Show,
+};
 use crate::access::{Access, Action};
 use crate::storage::policy::Policy;
 
 pub(crate) struct Statement {
     pub(in crate::sql) kind: Kind,
     pub(in crate::sql) parameters: usize,
-    /// Those that its queries read.
-    pub(in crate::sql) files: Vec<LocalFile>,
+    /// What its queries read beside the snapshot's tables.
+    pub(in crate::sql) offered: Vec<Offered>,
 }
 
 pub(crate) enum Kind {
@@ -21,6 +23,14 @@ pub(crate) enum Kind {
     Load(Box<Load>),
     Show(Show),
     Set(Box<Set>),
+    Control(Control),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Control {
+    Begin { is_read_only: bool },
+    Commit,
+    Rollback,
 }
 
 pub(crate) enum Purpose {
@@ -31,7 +41,7 @@ pub(crate) enum Purpose {
 }
 
 pub(crate) enum Write {
-    Insert { table: String, statement: Box<Ast> },
+    Insert(Box<Insertion>),
     Modify(Box<Modification>),
     Truncate(Vec<String>),
     CreateTable(CreateTable),
@@ -55,6 +65,14 @@ pub(crate) struct Load {
     pub input: Input,
     pub options: LoadOptions,
     pub existing: Existing,
+    /// The input's digest, once it has been read, if it has a batch id.
+    pub contents: Contents,
+}
+
+impl Load {
+    pub fn new(table: String, input: Input, options: LoadOptions, existing: Existing) -> Self {
+        Self { table, input, options, existing, contents: Contents::default() }
+    }
 }
 
 /// What a load expects of its table.
@@ -67,7 +85,11 @@ pub enum Existing {
 
 impl Statement {
     pub fn loading(load: Load) -> Self {
-        Self { kind: Kind::Load(load.into()), parameters: 0, files: Vec::new() }
+        Self { kind: Kind::Load(load.into()), parameters: 0, offered: Vec::new() }
+    }
+
+    pub fn control(&self) -> Option<Control> {
+        if let Kind::Control(control) = self.kind { Some(control) } else { None }
     }
 
     /// What it changes, and whether it uses files. The tables and columns that it reads depend on
@@ -82,9 +104,9 @@ impl Statement {
             Kind::Query { purpose, .. } => {
                 ((Action::Read, Vec::new()), matches!(purpose, Purpose::Export(_)))
             }
-            Kind::Show(_) | Kind::Set(_) => ((Action::Read, Vec::new()), false),
+            Kind::Show(_) | Kind::Set(_) | Kind::Control(_) => ((Action::Read, Vec::new()), false),
         };
-        let uses_files = is_copy || !self.files.is_empty();
+        let uses_files = is_copy || self.offered.iter().any(|it| matches!(it, Offered::File(_)));
         Access { action, tables, columns: Vec::new(), uses_files }
     }
 }
@@ -93,7 +115,7 @@ impl Write {
     /// What it does, and to which tables or views.
     pub fn subject(&self) -> (Action, Vec<String>) {
         match self {
-            Self::Insert { table, .. } => (Action::Append, vec![table.clone()]),
+            Self::Insert(insertion) => (Action::Append, vec![insertion.table.clone()]),
             Self::Modify(modification) => (modification.action, vec![modification.table.clone()]),
             Self::Truncate(tables) => (Action::Delete, tables.clone()),
             Self::CreateTable(create) => (Action::Create, vec![create.table.name.clone()]),

@@ -1,6 +1,9 @@
 //! Has DataFusion plan a query, in VeilQL's dialect, over the plaintext schema of one snapshot.
 
+mod casts;
+mod granted;
 mod relations;
+mod row_expressions;
 
 use std::sync::Arc;
 
@@ -12,8 +15,11 @@ use datafusion::sql::sqlparser::ast::Statement;
 use veilql_dialect::syntax::{self, ParameterTypes};
 use veilql_protocol::manifest::{Manifest, View};
 
+pub(crate) use casts::cast_outputs;
+pub(crate) use granted::GrantedReads;
 pub use relations::Relation;
 pub(crate) use relations::Relations;
+pub(crate) use row_expressions::{RowExpressions, RowType};
 
 use super::parse::{SCHEMA, check_limits, parse_standard, query_of, refuse_files};
 use super::with_remedy;
@@ -45,7 +51,13 @@ impl SqlPlanner {
 
     pub fn relations(&self, manifest: &Arc<Manifest>, role: &Arc<Role>) -> Relations {
         let (manifest, role) = (manifest.clone(), role.clone());
-        Relations { template: self.template.clone(), manifest, role, nesting: 0 }
+        Relations {
+            template: self.template.clone(),
+            manifest,
+            role,
+            nesting: 0,
+            granted: Arc::default(),
+        }
     }
 }
 

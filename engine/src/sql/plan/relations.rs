@@ -1,6 +1,6 @@
 //! The tables and views of a snapshot, as DataFusion finds them by name.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -16,11 +16,12 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan}
 use veilql_exec::raise;
 use veilql_planner::StoredTable;
 use veilql_protocol::manifest::{Manifest, View};
-use veilql_protocol::{Fault, FaultKind};
+use veilql_protocol::{Fault, FaultKind, lock};
 
-use super::{plan_view, result_schema};
+use super::{GrantedReads, plan_view, result_schema};
 use crate::access::Role;
 use crate::error::OrError;
+use crate::transaction::without_temporary;
 use crate::{Error, Result};
 
 const MAX_NESTED_VIEWS: usize = 100;
@@ -34,6 +35,7 @@ pub(crate) struct Relations {
     pub(super) role: Arc<Role>,
     /// How many views deep this is.
     pub(super) nesting: usize,
+    pub(super) granted: Arc<Mutex<GrantedReads>>,
 }
 
 /// A table or a view, with the columns that a role sees.
@@ -41,9 +43,15 @@ pub struct Relation {
     pub name: String,
     pub is_view: bool,
     pub schema: SchemaRef,
+    /// Its name, and those of its columns.
+    pub primary_key: Option<(String, Vec<String>)>,
 }
 
 impl Relations {
+    pub fn noting_in(self, granted: Arc<Mutex<GrantedReads>>) -> Self {
+        Self { granted, ..self }
+    }
+
     pub async fn list(&self) -> Result<Vec<Relation>> {
         let mut relations = Vec::new();
         for name in self.names() {
@@ -51,16 +59,27 @@ impl Relations {
             // A view from an older release may be refused, and then has no columns to list.
             let schema = self.schema(&name).await;
             let schema = schema.or_else(|error| if is_view { Ok(None) } else { Err(error) })?;
-            relations.extend(schema.map(|schema| Relation { name, is_view, schema }));
+            let primary_key = self.primary_key(&name);
+            relations.extend(schema.map(|schema| Relation { name, is_view, schema, primary_key }));
         }
         Ok(relations)
+    }
+
+    fn primary_key(&self, name: &str) -> Option<(String, Vec<String>)> {
+        let table = self.manifest.table(name)?;
+        let key = table.primary_key().filter(|key| self.role.sees_constraint(table, key))?;
+        Some((key.name.clone(), table.names(&key.columns)))
     }
 
     /// A view among these may yet turn out to be hidden.
     pub fn names(&self) -> Vec<String> {
         let tables = self.manifest.tables.iter().map(|table| &table.name);
         let all = tables.chain(self.manifest.views.iter().map(|view| &view.name));
-        all.filter(|name| self.role.lists(name)).cloned().collect()
+        all.filter(|name| self.role.lists(name) || self.is_granted(name)).cloned().collect()
+    }
+
+    fn is_granted(&self, name: &str) -> bool {
+        self.role.views.contains(name) && self.manifest.view(name).is_some()
     }
 
     /// Those that the role sees for sure, with no view planned to find out.
@@ -78,8 +97,10 @@ impl Relations {
         self.find(name).await?.map(schema).transpose()
     }
 
-    async fn find(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        if let Some(view) = self.manifest.view(name).filter(|_| self.role.lists(name)) {
+    pub async fn find(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        if let Some(view) =
+            self.manifest.view(name).filter(|_| self.role.lists(name) || self.is_granted(name))
+        {
             return self.view(view).await;
         }
         let Some(stored) = StoredTable::find(&self.manifest, name) else { return Ok(None) };
@@ -92,18 +113,24 @@ impl Relations {
         Ok(Some(Arc::new(ViewTable::new(scan.and_then(|it| it.build()).or_error()?, None))))
     }
 
-    /// A view means the same to every role, and grants nothing: a role sees it only if it may read
-    /// all that the view does.
+    /// A view means the same to every role, and in every session. Unless it is granted, a role
+    /// sees it only if it may read all that the view does.
     async fn view(&self, view: &View) -> Result<Option<Arc<dyn TableProvider>>> {
         if self.nesting == MAX_NESTED_VIEWS {
             return Err(Error::invalid(format!("views nest to a limit of {MAX_NESTED_VIEWS}")));
         }
-        let inner =
-            Self { role: Arc::new(Role::owner()), nesting: self.nesting + 1, ..self.clone() };
+        let (role, manifest) = (Arc::new(Role::owner()), without_temporary(&self.manifest));
+        let inner = Self { role, manifest, nesting: self.nesting + 1, ..self.clone() };
         let state = inner.state()?;
-        let plan = plan_view(view, &state).await?;
+        let plan = plan_view(view, &state).await;
+        let hidden = |_| Error::invalid(format!("view {} cannot be planned", view.name));
+        let plan = if self.role.sees_all() { plan? } else { plan.map_err(hidden)? };
         if self.role.sees_all() {
             return Ok(Some(Arc::new(ViewTable::new(plan, Some(view.query.clone())))));
+        }
+        if self.is_granted(&view.name) {
+            let plan = lock(&self.granted).add(&view.name, plan).or_error()?;
+            return Ok(Some(Arc::new(ViewTable::new(plan, None))));
         }
         let columns = plan.schema().columns().into_iter().map(Expr::from);
         let visible: Vec<_> = columns
@@ -132,7 +159,7 @@ impl Relations {
         search.is_ok_and(|ended| ended != TreeNodeRecursion::Stop)
     }
 
-    pub(super) fn state(self) -> Result<SessionState> {
+    pub fn state(self) -> Result<SessionState> {
         let mut state = SessionState::clone(&self.template);
         let (names, catalog) =
             (state.config_options().catalog.clone(), MemoryCatalogProvider::new());

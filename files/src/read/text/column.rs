@@ -152,8 +152,9 @@ impl Seen {
 
     pub fn settle<'a>(&self, context: Context, options: &'a ReadOptions) -> Result<Spelling<'a>> {
         let is_temporal = match &self.wanted {
-            Some(wanted) => wanted.is_temporal(),
-            None => self.by_pattern.is_some_and(Shape::is_temporal),
+            Some(wanted) if options.date_pattern.is_some() => wanted.is_temporal(),
+            Some(wanted) if !wanted.is_temporal() => false,
+            _ => self.by_pattern.is_some_and(Shape::is_temporal),
         };
         match Spelling::of_pattern(options).filter(|_| is_temporal) {
             Some(spelling) => Ok(spelling),
@@ -225,6 +226,9 @@ impl Seen {
             // The rows of the other convention, if any, are bad ones.
             return Ok(if european > american { European } else { American });
         };
+        let remembered = options.remembered.as_ref();
+        let remembered =
+            remembered.and_then(|it| if self.has_dates { it.dates } else { it.numbers });
         let customary = match self.has_dates {
             true => text.split(' ').next().is_some_and(|day| day.matches('.').count() == 2),
             false => (!text.contains(',') || text.contains(['$', '£'])) && !context.has_semicolons,
@@ -232,6 +236,9 @@ impl Seen {
         let customary = customary.then_some(if self.has_dates { European } else { American });
         match (around, customary) {
             _ if american > 0 => {}
+            _ if let Some(chosen) = remembered.filter(|it| around.is_none_or(|own| own == *it)) => {
+                return Ok(chosen);
+            }
             (Some(one), Some(other)) if one != other => {}
             (Some(chosen), _) | (_, Some(chosen)) => return Ok(chosen),
             (None, None) => {}

@@ -12,8 +12,8 @@ use super::record::{Cell, Form, Record, Records};
 use super::shape::Shape;
 use super::spelling::{Spelling, currency};
 use crate::read::Rows;
+use crate::read::lines::Place;
 use crate::read::mapping::{Batch, Mapping, Target};
-use crate::read::rejects::{BadRow, RowFault};
 use crate::read::{BATCH_BYTES, BATCH_ROWS, ReadOptions};
 use crate::{Error, Result};
 
@@ -119,10 +119,12 @@ impl Batch for TextBatch {
         self.records[row].fault.as_deref()
     }
 
-    fn describe<'a>(&'a self, row: usize, fault: &'a RowFault) -> BadRow<'a> {
-        let Record { line, raw, .. } = &self.records[row];
-        let text = raw.clone();
-        BadRow { file: &self.file.source.name, unit: "line", number: *line, fault, text }
+    fn place(&self, row: usize) -> Place<'_> {
+        Place { file: &self.file.source.name, unit: "line", number: self.records[row].line }
+    }
+
+    fn raw(&self, row: usize) -> String {
+        self.records[row].raw.clone()
     }
 }
 

@@ -98,7 +98,9 @@ impl CsvRecords {
             ))
         } else {
             let column = self.total()?;
-            Some(format!("looks like a row of totals; if it is data, give option `text` {column}"))
+            Some(format!(
+                "looks like a row of totals: option `skip_footer` leaves out the last lines; if it is data, give option `text` {column}"
+            ))
         }
     }
 }

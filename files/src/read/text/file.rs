@@ -10,7 +10,7 @@ use super::column::{Context, Seen};
 use super::csv::CsvRecords;
 use super::json_lines::JsonRecords;
 use super::layout::{Layout, SAMPLE_BYTES};
-use super::record::{Record, Records};
+use super::record::{Record, Records, WithoutFooter};
 use super::spelling::Spelling;
 use crate::read::source::Source;
 use crate::read::{ReadOptions, column_name, position_of};
@@ -78,9 +78,13 @@ impl TextFile {
     pub fn records(&self, options: &ReadOptions) -> Result<Box<dyn Records>> {
         let text = Charset::open(&self.source, options.encoding, true).map_err(Error::rejected)?;
         let known = self.columns.iter().map(|column| column.header.clone());
-        Ok(match self.layout {
+        let records: Box<dyn Records> = match self.layout {
             Some(layout) => Box::new(CsvRecords::open(text, layout, options)?),
             None => Box::new(JsonRecords::open(text, known.collect())),
+        };
+        Ok(match options.skip_footer {
+            0 => records,
+            rows => Box::new(WithoutFooter { records, rows, ahead: Default::default() }),
         })
     }
 

@@ -15,7 +15,7 @@ mod record;
 mod shape;
 mod spelling;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::{ArrayRef, StringViewArray};
 use arrow::datatypes::{DataType, Field};
@@ -198,6 +198,22 @@ impl Surveyed for TextFiles {
 
     fn notices(&self) -> Vec<String> {
         self.notices.clone()
+    }
+
+    fn spelling(&self) -> BTreeMap<String, String> {
+        let Self { files, options, .. } = self;
+        let [numbers, dates] =
+            agreed(files.iter().flat_map(|file| &file.columns).map(|it| &it.seen));
+        let word = |found: Option<Convention>, words: [&str; 2]| {
+            found.map(|it| words[it as usize].to_owned())
+        };
+        let dates = options.date_pattern.clone().or(word(options.dates.or(dates), ["mdy", "dmy"]));
+        let all = [
+            ("decimal", word(options.numbers.or(numbers), ["point", "comma"])),
+            ("date_format", dates),
+            ("century", options.century.map(|year| year.to_string())),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
     }
 
     fn rows(self: Box<Self>, target: Target) -> Rows {

@@ -1,5 +1,6 @@
 //! One row of a text file, whatever the file's format.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use crate::Result;
@@ -17,6 +18,36 @@ pub(super) trait Records: Send {
     /// What was assumed so far, each to follow the file's name.
     fn notices(&self) -> Vec<String> {
         Vec::new()
+    }
+}
+
+/// Leaves out the last `rows`, whatever they hold. Empty lines do not count.
+pub(super) struct WithoutFooter {
+    pub records: Box<dyn Records>,
+    pub rows: usize,
+    pub ahead: VecDeque<Record>,
+}
+
+impl Records for WithoutFooter {
+    fn headers(&self) -> &[String] {
+        self.records.headers()
+    }
+
+    fn read(&mut self, record: &mut Record) -> Result<bool> {
+        while self.records.read(record)? {
+            self.ahead.push_back(std::mem::take(record));
+            if self.ahead.len() > self.rows {
+                *record = self.ahead.pop_front().unwrap_or_default();
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn notices(&self) -> Vec<String> {
+        let footer =
+            self.ahead.front().map(|it| format!("has a footer from line {}; skipped", it.line));
+        self.records.notices().into_iter().chain(footer).collect()
     }
 }
 

@@ -43,6 +43,7 @@ pub(super) struct Pattern<'a> {
 impl<'a> Spelling<'a> {
     /// That of `--date-format`, if it gives a pattern.
     pub fn of_pattern(options: &'a ReadOptions) -> Option<Self> {
+        let options = options.with_pattern();
         let pattern =
             Pattern { format: options.date_pattern.as_deref()?, century: options.century };
         Some(Self { pattern: Some(pattern), ..Self::default() })

@@ -8,30 +8,38 @@ use veilql_protocol::Digest;
 use veilql_protocol::manifest::{Manifest, Table};
 
 use crate::engine::Engine;
+use crate::sql::parse::Load;
 use crate::storage::{Note, Rows};
 use crate::transaction::Transaction;
-use crate::{Error, Output, Result, runtime};
+use crate::{Answer, Error, Result, runtime};
 
 /// One load that has a batch id.
-pub(super) struct Batch<'a> {
-    pub id: &'a str,
-    pub table: &'a str,
+pub(crate) struct Batch {
+    id: String,
+    table: String,
     /// Complete once the input has been read.
     pub contents: Contents,
 }
 
-impl Batch<'_> {
+impl Load {
+    pub fn batch(&self) -> Option<Batch> {
+        let id = self.options.batch_id.clone()?;
+        Some(Batch { id, table: self.table.clone(), contents: self.contents.clone() })
+    }
+}
+
+impl Batch {
     pub fn is_in(&self, manifest: &Manifest) -> bool {
-        manifest.table(self.table).is_some_and(|table| table.batches.contains(self.id))
+        manifest.table(&self.table).is_some_and(|table| table.batches.contains(&self.id))
     }
 
     pub fn recorded(&self, manifest: &Manifest) -> Option<Digest> {
-        manifest.table(self.table)?.batch_digests.get(self.id).copied()
+        manifest.table(&self.table)?.batch_digests.get(&self.id).copied()
     }
 
     pub fn record(&self, table: &mut Table) {
-        table.batches.insert(self.id.to_owned());
-        table.batch_digests.insert(self.id.to_owned(), self.contents.digest());
+        table.batches.insert(self.id.clone());
+        table.batch_digests.insert(self.id.clone(), self.contents.digest());
     }
 
     /// What ends the load's entry in the history.
@@ -40,38 +48,37 @@ impl Batch<'_> {
     }
 
     /// The outcome of a load whose id has a digest in `manifest`.
-    pub fn repeat(&self, engine: &Engine, manifest: &Manifest) -> Result<Output> {
+    pub fn repeat(&self, engine: &Engine, manifest: &Manifest) -> Result<Answer> {
         match self.recorded(manifest) == Some(self.contents.digest()) {
             true => Ok(self.skipped(engine, manifest)),
             false => Err(self.refusal("with other contents")),
         }
     }
 
-    pub fn skipped(&self, engine: &Engine, manifest: &Manifest) -> Output {
-        Output {
+    pub fn skipped(&self, engine: &Engine, manifest: &Manifest) -> Answer {
+        Answer {
             rows_written: Some(0),
             notices: vec![self.notice()],
-            ..Output::empty(engine.receipt(manifest.number()))
+            ..Answer::empty(engine.receipt(manifest.number()))
         }
     }
 
     /// For an id with no digest, as release 0.1.0 leaves it. The input is taken for the same if it has
     /// as many rows as that load had, and the table has each of them. Every split is read, whatever
     /// it holds, and none is written.
-    pub async fn confirm(&self, transaction: &mut Transaction<'_>, rows: Rows) -> Result<Note> {
-        let reader = transaction.reader(self.table)?;
-        let splits = 0..transaction.table(self.table)?.splits.len();
-        let stored = Box::new(splits.flat_map(move |split| reader.rows(split)));
+    pub async fn confirm(&self, transaction: &mut Transaction, rows: Rows) -> Result<Note> {
+        let stored = transaction.reader(&self.table)?.all_rows();
         let (count, are_stored) = runtime::blocking(move || compare(rows, stored)).await?;
-        let (label, history) = (self.label(), &transaction.manifest().history);
+        let history = transaction.engine.catalog.history.since(&transaction.manifest().history, 0);
+        let (label, history) = (self.label(), history.await?.commits);
         let is_as_long =
-            history.iter().any(|it| it.action.ends_with(&label) && it.rows == Some(count));
+            history.iter().any(|(_, it)| it.action.ends_with(&label) && it.rows == Some(count));
         if !is_as_long || !are_stored {
             return Err(self.refusal(
                 "from a release that kept no digest of it, and the table does not show that it had these rows",
             ));
         }
-        self.record(transaction.table_mut(self.table)?);
+        self.record(transaction.table_mut(&self.table)?);
         transaction.notices = vec![self.notice()];
         Ok(Note::of_rows(format!("confirm batch {} of {}", self.id, self.table), 0))
     }

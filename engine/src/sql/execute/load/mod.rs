@@ -3,50 +3,54 @@
 mod batch;
 mod upsert;
 
+use std::sync::Arc;
+
 use arrow::datatypes::Field;
 use veilql_dialect::syntax::sql_type;
-use veilql_files::read::{Contents, Input, ReadOptions, Rejects, expand};
-use veilql_protocol::manifest::Table;
+use veilql_files::read::{HAS_DEFAULT, Input, ReadOptions, Rejects, expand, position_of};
+use veilql_protocol::manifest::{Column, Table};
 
-use super::{Context, rows_for};
+use super::insert::spooled;
+use super::keys::NewKeys;
+use super::rules::Rules;
+use super::{Context, Query, repeats, rows_for};
 use crate::sql::definition::{ColumnDefinition, Declared, TableDefinition, check_new_name};
 use crate::sql::parse::{Existing, Load, LoadMode, LoadOptions};
-use crate::storage::{Note, Rows, Snapshot};
-use crate::transaction::Transaction;
-use crate::{Error, ErrorKind, Output, Result, runtime};
+use crate::storage::{Note, Rows};
+use crate::transaction::{DryRun, Transaction};
+use crate::{Answer, Error, Result, runtime};
 use batch::Batch;
 use upsert::upsert;
 
 pub(super) async fn load(
     context: &Context<'_>,
-    base: Snapshot,
-    Load { table: name, mut input, options, existing }: Load,
-) -> Result<Output> {
+    transaction: &mut Transaction,
+    load: Load,
+) -> Result<Answer> {
+    let (batch, Load { table: name, mut input, options, existing, .. }) = (load.batch(), load);
     options.check()?;
-    let engine = context.engine;
-    if base.manifest.view(&name).is_some() {
+    let (engine, before) = (context.engine, transaction.manifest().clone());
+    if before.view(&name).is_some() {
         return Err(Error::not_a_table(&name));
     }
-    let is_new = base.manifest.table(&name).is_none();
+    let is_new = before.table(&name).is_none();
     match existing {
         Existing::Required if is_new => Err(Error::no_table(&name)),
-        Existing::Refused => check_new_name(&name, &base.manifest),
+        Existing::Refused => check_new_name(&name, &before),
         _ if is_new && options.mode == LoadMode::Upsert => {
-            let names = base.manifest.tables.iter().map(|table| table.name.as_str());
+            let names = before.tables.iter().map(|table| table.name.as_str());
             let error = Error::invalid(format!("there is no table {name} to upsert into"));
             Err((error.with_remedy("a load without option `mode` creates one"))
                 .suggesting(&name, names.filter(|name| context.role().lists(name))))
         }
+        _ if options.is_temporary && before.table(&name).is_some_and(|it| !it.is_temporary) => {
+            Err(Error::invalid(format!("table {name} exists already, and is not temporary")))
+        }
         _ => Ok(()),
     }?;
-    let batch = options.batch_id.as_deref().map(|id| Batch {
-        id,
-        table: &name,
-        contents: Contents::default(),
-    });
     // A job may remove its files once they are loaded.
-    if let Some(batch) = batch.as_ref().filter(|it| it.is_in(&base.manifest) && input.is_gone()) {
-        return Ok(batch.skipped(engine, &base.manifest));
+    if let Some(batch) = batch.as_ref().filter(|it| it.is_in(&before) && input.is_gone()) {
+        return Ok(batch.skipped(engine, &before));
     }
     if let Some(rejects) = &options.rejects {
         let inputs =
@@ -56,44 +60,70 @@ pub(super) async fn load(
     if let Some(batch) = &batch {
         let (contents, progress) = (batch.contents.clone(), options.progress.clone());
         input = runtime::blocking(move || Ok(input.hashed_into(contents, &progress)?)).await?;
-        if batch.recorded(&base.manifest).is_some() {
+        if batch.recorded(&before).is_some() {
             runtime::blocking(move || Ok(input.discard()?)).await?;
-            return batch.repeat(engine, &base.manifest);
+            return batch.repeat(engine, &before);
         }
     }
-    let mut transaction = context.begin(base).await?;
-    let work = fill(context, &mut transaction, &name, input, &options, batch.as_ref()).await;
-    match (transaction.finish(work).await, batch) {
-        // The other writer may have been this same job.
-        (Err(error), Some(batch)) if error.kind() == ErrorKind::Conflict => {
-            batch.repeat(engine, &engine.catalog.snapshot().await?.manifest).or(Err(error))
-        }
-        (outcome, _) => outcome,
+    if options.is_dry_run {
+        let has_keys =
+            before.table(&name).is_some_and(|table| table.unique_keys().next().is_some());
+        let is_queried = has_keys || options.mode == LoadMode::Upsert;
+        transaction.dry_run = Some(if is_queried { DryRun::Keeping } else { DryRun::Discarding });
+    } else if !before.table(&name).map_or(options.is_temporary, |table| table.is_temporary) {
+        transaction.claim().await?;
     }
+    let note = fill(context, transaction, &name, input, &options, batch.as_ref()).await?;
+    let mut answer = transaction.end_statement(note).await?;
+    if options.is_dry_run {
+        transaction.undo(before);
+        let rows = answer.rows_written.replace(0).unwrap_or_default();
+        answer
+            .notices
+            .push(format!("dry run, so nothing was changed; rows that would be written: {rows}"));
+    }
+    Ok(answer)
 }
 
 async fn fill(
     context: &Context<'_>,
-    transaction: &mut Transaction<'_>,
+    transaction: &mut Transaction,
     name: &str,
     input: Input,
     options: &LoadOptions,
-    batch: Option<&Batch<'_>>,
+    batch: Option<&Batch>,
 ) -> Result<Note> {
     let is_new = transaction.table(name).is_err();
-    let (rows, rejects) = read(context, transaction, name, input, options).await?;
+    let (mut rows, rejects, keys) = read(context, transaction, name, input, options).await?;
     if let Some(batch) = batch.filter(|batch| batch.is_in(transaction.manifest())) {
         return batch.confirm(transaction, rows).await;
+    }
+    let mut superseded = None;
+    if options.last_wins {
+        let (query, memory) = (Query::within(context, transaction)?, transaction.memory_bytes);
+        let (table, key) = (query.table(name)?, key_of(query.table(name)?, options)?);
+        let (_, all) =
+            spooled(&query, table.columns.iter().map(|it| Field::clone(&it.field)).collect(), rows)
+                .await?;
+        superseded = Some(all.num_rows());
+        rows = runtime::blocking(move || repeats::last_of_each(&all, key, memory)).await?;
     }
     let deleted = if options.mode == LoadMode::Replace { transaction.clear(name)? } else { 0 };
     let (verb, rows) = match options.mode {
         LoadMode::Append => ("append to", transaction.append(name, rows).await?),
         LoadMode::Replace => ("replace the rows of", transaction.append(name, rows).await?),
         LoadMode::Upsert => {
-            ("upsert into", upsert(context, transaction, name, rows, &options.key).await?)
+            let key = key_of(transaction.table(name)?, options)?;
+            ("upsert into", upsert(context, transaction, name, rows, &key).await?)
         }
     };
-    transaction.notices.extend(rejects.finish(rows, options.reject_limit(deleted))?);
+    keys.check(context, transaction, name).await?;
+    let superseded = superseded.map_or(0, |all| all - rows);
+    transaction.notices.extend(
+        (superseded > 0)
+            .then(|| format!("rows left out for a later one with their key: {superseded}")),
+    );
+    transaction.notices.extend(rejects.finish(rows + superseded, options.reject_limit(deleted))?);
     // As a failed export would have it.
     if rows == 0 && deleted > 0 {
         let error = format!("the input has no rows, so a replace would leave {name} empty");
@@ -109,18 +139,41 @@ async fn fill(
     ))
 }
 
+/// The positions of the columns by which the load matches rows.
+fn key_of(table: &Table, options: &LoadOptions) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for given in &options.key {
+        let position = position_of(given, table.columns.iter().map(|it| it.field.name().as_str()));
+        let position = position.ok_or_else(|| Error::no_column(&table.name, given))?;
+        positions.extend((!positions.contains(&position)).then_some(position));
+    }
+    match table.primary_key() {
+        _ if !positions.is_empty() => Ok(positions),
+        Some(key) => Ok(table.positions(&key.columns)),
+        None => Err(Error::invalid(format!(
+            "table {} has no primary key, so the load needs option `key`",
+            table.name
+        ))),
+    }
+}
+
 /// The input's rows in the columns of the table, which is created if need be.
 async fn read(
     context: &Context<'_>,
-    transaction: &mut Transaction<'_>,
+    transaction: &mut Transaction,
     name: &str,
     input: Input,
     options: &LoadOptions,
-) -> Result<(Rows, Rejects)> {
+) -> Result<(Rows, Rejects, Arc<NewKeys>)> {
     let mut reading = ReadOptions::parse(&options.reading)?;
     reading.progress = options.progress.clone();
-    let fields = |table: &Table| table.columns.iter().map(|it| Field::clone(&it.field)).collect();
-    let existing: Option<Vec<_>> = transaction.table(name).ok().map(fields);
+    transaction.table(name).iter().try_for_each(|table| reading.remember(&table.spelling))?;
+    let field = |column: &Column| {
+        let marks = column.default.iter().map(|_| (HAS_DEFAULT.to_owned(), String::new()));
+        Field::clone(&column.field).with_metadata(marks.collect())
+    };
+    let existing =
+        transaction.table(name).ok().map(|it| Vec::from_iter(it.columns.iter().map(field)));
     let is_new = existing.is_none();
     let surveyed =
         runtime::blocking(move || Ok(input.survey(&reading, existing.as_deref())?)).await?;
@@ -128,17 +181,31 @@ async fn read(
     if is_new {
         create(context, transaction, definition(name, surveyed.fields(), options)?)?;
     }
-    let table = transaction.table(name)?;
+    let (remembered, spelling) = (&mut transaction.table_mut(name)?.spelling, surveyed.spelling());
+    // A century belongs to its pattern.
+    remembered.retain(|option, _| option != "century" || !spelling.contains_key("date_format"));
+    remembered.extend(spelling);
+    let query = Query::within(context, transaction)?;
+    let table = query.table(name)?;
     check_protections(table, options)?;
 
     let rejects = options.rejects.as_deref().map_or(Ok(Rejects::default()), Rejects::to_file)?;
-    let progress = options.progress.clone();
-    progress.begin_again();
-    let rows = rows_for(table, surveyed, options.mode == LoadMode::Upsert, rejects.clone());
-    let rows = rows.inspect(move |columns| {
-        progress.add_rows(columns.iter().flat_map(|it| it.first()).map(|it| it.len()).sum());
+    let keys =
+        Arc::new(NewKeys::new(table, &Vec::from_iter(0..table.columns.len()), query.held_bytes()));
+    let rules = Arc::new(Rules::of(table, &query.state).await?);
+    let rows = rows_for(table, surveyed, |target| {
+        (target.needs_all, target.rejects) = (options.mode == LoadMode::Upsert, rejects.clone());
+        target.rules = Some(rules);
+        target.lines = keys.is_needed().then(|| keys.lines.clone());
     });
-    Ok((Box::new(rows), rejects))
+    let (progress, noted) = (options.progress.clone(), keys.clone());
+    progress.begin_again();
+    let rows = rows.map(move |columns| {
+        let columns = columns?;
+        progress.add_rows(columns[0].len());
+        noted.add(&columns).map(|()| columns)
+    });
+    Ok((Box::new(rows), rejects, keys))
 }
 
 fn create(context: &Context, transaction: &mut Transaction, table: TableDefinition) -> Result<()> {
@@ -164,11 +231,12 @@ fn definition(name: &str, fields: Vec<Field>, options: &LoadOptions) -> Result<T
         protection: protection.unwrap_or_default(),
         ..ColumnDefinition::sealed(field)
     };
+    let columns = fields.into_iter().zip(protections).map(column).collect();
+    let is_temporary = options.is_temporary;
     Ok(TableDefinition {
-        name: name.to_owned(),
-        columns: fields.into_iter().zip(protections).map(column).collect(),
-        compressed: true,
         cluster_by,
+        is_temporary,
+        ..TableDefinition::new(name.to_owned(), columns)
     })
 }
 

@@ -1,11 +1,13 @@
-//! The manifest: all that a database holds at one commit. It is stored sealed.
+//! The manifest: all that a database holds at one commit. It is stored sealed, in [parts](crate::parts).
 //!
 //! These types are the stored format, which `docs/format.md` specifies. No field or variant may be
 //! renamed, removed or given a new meaning. A new field needs a default, and a new format number
 //! unless it is safe for an older writer to drop it.
 
+mod split;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use serde::{Deserialize, Serialize};
@@ -13,19 +15,15 @@ use serde_bytes::ByteBuf;
 
 pub use crate::canonical::Encoding;
 use crate::canonical::{narrowest, widened};
-use crate::counts::{Counts, Keying};
-use crate::hash_tree::HashTree;
-use crate::layout::{
-    ColumnLayout, Extent, Format, HEADER_BYTES, IndexShape, PARQUET_MAGIC_BYTES, SplitLayout,
-};
-use crate::{Digest, Id, words};
+use crate::counts::Keying;
+use crate::history::History;
+use crate::parts::PartRef;
+use crate::{Digest, Id};
+pub use split::{ColumnStatistics, Index, Part, SealedColumn, Split, TokenColumn, TokenFile};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Manifest {
-    /// The hash of each earlier manifest, oldest first; so the length is this one's number.
-    pub ancestors: Vec<Digest>,
-    /// Every commit, oldest first, ending with this one.
-    pub history: Vec<Commit>,
+    pub history: History,
     /// Every column and token key in use, wrapped by the master key.
     pub keys: BTreeMap<Id, ByteBuf>,
     pub tables: Vec<Table>,
@@ -33,7 +31,6 @@ pub struct Manifest {
     /// What an unfinished rotation of some keys was asked for. That of all is marked in the keyring.
     pub rotation: Option<Rotating>,
     pub retention: Retention,
-    #[serde(default)]
     pub policy: BTreeSet<Rule>,
 }
 
@@ -62,15 +59,13 @@ pub enum Rotating {
 pub struct Retention {
     /// The oldest snapshot that is still whole.
     pub oldest: u64,
-    /// Splits that only earlier snapshots have, each with the commit that removed it.
-    pub removed: BTreeMap<Id, u64>,
     /// Writers whose splits a vacuum took for garbage. They may no longer commit.
     pub evicted: BTreeSet<Id>,
 }
 
 impl Manifest {
     pub fn number(&self) -> u64 {
-        self.ancestors.len() as u64
+        (self.history.start() + self.history.recent.len() as u64).saturating_sub(1)
     }
 
     pub fn table(&self, name: &str) -> Option<&Table> {
@@ -86,18 +81,8 @@ impl Manifest {
     }
 
     pub fn splits(&self) -> impl Iterator<Item = &Split> {
-        self.tables.iter().flat_map(|table| &table.splits)
+        self.tables.iter().flat_map(|table| &table.splits).map(Arc::as_ref)
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Commit {
-    pub id: Id,
-    pub author: String,
-    pub unix_millis: i64,
-    pub action: String,
-    /// How many rows it added, changed or deleted.
-    pub rows: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,20 +100,121 @@ pub struct Table {
     pub name: String,
     pub columns: Vec<Column>,
     pub compressed: bool,
-    pub splits: Vec<Split>,
-    /// Raised when rows change, and not when they are only stored anew.
-    pub revision: u64,
-    /// The batch ids that have been loaded.
-    pub batches: BTreeSet<String>,
-    /// What each of those batches held. An older writer drops this, so any may be missing.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub batch_digests: BTreeMap<String, Digest>,
     /// The ids of the columns that new rows are sorted by, and whose statistics may decide what is read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_by: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constraints: Vec<Constraint>,
+    /// How its files have spelled dates and numbers, as the options of a load would say it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub spelling: BTreeMap<String, String>,
+
+    // Only format 1 stores these with the table.
+    #[serde(default, skip_serializing, deserialize_with = "shared")]
+    pub splits: Vec<Arc<Split>>,
+    /// Raised when rows change, and not when they are only stored anew.
+    #[serde(default, skip_serializing)]
+    pub revision: u64,
+    /// The batch ids that have been loaded.
+    #[serde(default, skip_serializing)]
+    pub batches: BTreeSet<String>,
+    /// What each of those batches held. Format 1 has none.
+    #[serde(skip)]
+    pub batch_digests: BTreeMap<String, Digest>,
+    /// Rows that are gone from the table and still in their splits, oldest first.
+    #[serde(skip)]
+    pub deleted: Vec<(Id, u32)>,
+
+    /// The parts that list its splits, by their [runs](crate::parts::runs).
+    #[serde(skip)]
+    pub stored_runs: Arc<BTreeMap<Digest, PartRef>>,
+    /// Whether it is one session's own, and never stored.
+    #[serde(skip)]
+    pub is_temporary: bool,
+}
+
+fn shared<'de, D: serde::Deserializer<'de>>(stored: D) -> Result<Vec<Arc<Split>>, D::Error> {
+    Ok(Vec::deserialize(stored)?.into_iter().map(Arc::new).collect())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Constraint {
+    pub name: String,
+    /// By id. Those of a key are in its order.
+    pub columns: Vec<u32>,
+    pub kind: ConstraintKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConstraintKind {
+    PrimaryKey,
+    Unique,
+    /// A condition, in SQL.
+    Check(String),
 }
 
 impl Table {
+    /// With no columns.
+    pub fn new(id: Id, name: String) -> Self {
+        Self {
+            id,
+            name,
+            columns: Vec::new(),
+            compressed: true,
+            cluster_by: Vec::new(),
+            constraints: Vec::new(),
+            spelling: BTreeMap::new(),
+            splits: Vec::new(),
+            revision: 0,
+            batches: BTreeSet::new(),
+            batch_digests: BTreeMap::new(),
+            deleted: Vec::new(),
+            stored_runs: Arc::default(),
+            is_temporary: false,
+        }
+    }
+
+    /// The table, as if it had never been written to.
+    pub fn definition(&self) -> Self {
+        Self {
+            columns: self.columns.clone(),
+            compressed: self.compressed,
+            cluster_by: self.cluster_by.clone(),
+            constraints: self.constraints.clone(),
+            spelling: self.spelling.clone(),
+            is_temporary: self.is_temporary,
+            ..Self::new(self.id, self.name.clone())
+        }
+    }
+
+    /// Its primary key and UNIQUE constraints.
+    pub fn unique_keys(&self) -> impl Iterator<Item = &Constraint> {
+        self.constraints.iter().filter(|it| !matches!(it.kind, ConstraintKind::Check(_)))
+    }
+
+    pub fn primary_key(&self) -> Option<&Constraint> {
+        self.constraints.iter().find(|it| it.kind == ConstraintKind::PrimaryKey)
+    }
+
+    /// Of the columns with these ids.
+    pub fn positions(&self, ids: &[u32]) -> Vec<usize> {
+        ids.iter().filter_map(|id| self.columns.iter().position(|it| it.id == *id)).collect()
+    }
+
+    /// Of the columns with these ids.
+    pub fn names(&self, ids: &[u32]) -> Vec<String> {
+        self.positions(ids).into_iter().map(|it| self.columns[it].field.name().clone()).collect()
+    }
+
+    /// Ascending.
+    pub fn deleted_by_split(&self) -> BTreeMap<Id, Vec<u32>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        self.deleted.iter().for_each(|(split, row)| all.entry(*split).or_default().push(*row));
+        all.values_mut().for_each(|rows| rows.sort_unstable());
+        all
+    }
+
     pub fn schema(&self) -> Schema {
         Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>())
     }
@@ -144,6 +230,11 @@ impl Table {
     }
 
     pub fn rows(&self) -> u64 {
+        self.stored_rows() - self.deleted.len() as u64
+    }
+
+    /// With the deleted ones that its splits still have.
+    pub fn stored_rows(&self) -> u64 {
         self.splits.iter().map(|split| u64::from(split.rows)).sum()
     }
 
@@ -181,6 +272,9 @@ pub struct Column {
     /// Seals the column in new splits.
     pub key: Id,
     pub protection: Protection,
+    /// An expression, in SQL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<String>,
 }
 
 impl Column {
@@ -258,145 +352,4 @@ pub struct Tokens {
     pub domain: Option<String>,
     /// The token is of `lower(value)`.
     pub lower: bool,
-}
-
-/// A run of rows, whose columns are stored in one object.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Split {
-    pub id: Id,
-    pub rows: u32,
-    /// In file order. A SEALED column that was added later is absent, and NULL.
-    pub columns: Vec<SealedColumn>,
-    /// Absent in format 1.
-    #[serde(default)]
-    pub tree: Option<HashTree>,
-    /// Only in format 1, whose columns share a footer.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub footer_key: Option<Id>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub footer_length: Option<u64>,
-    /// Absent when every column is SEALED or KEYWORDS.
-    pub tokens: Option<TokenFile>,
-    /// The ids of the columns that its rows ascend by.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sorted_by: Vec<u32>,
-}
-
-impl Split {
-    pub fn format(&self) -> Format {
-        if self.tree.is_some() { Format::Two } else { Format::One }
-    }
-
-    /// Footers come first, so that one read gets them all. Then come pages, counts and indexes.
-    pub fn layout(&self) -> SplitLayout {
-        let mut end = HEADER_BYTES as u64;
-        let mut place = |start: u64, length: u64| {
-            let extent =
-                Extent { plain: start..start + length, offset: end, format: self.format() };
-            end = extent.stored_whole().end;
-            extent
-        };
-        let all_pages: u64 = self.columns.iter().map(|column| column.length).sum();
-        let footer = self.footer_length.map(|it| place(PARQUET_MAGIC_BYTES + all_pages, it));
-        let own =
-            |it: &SealedColumn| Some(place(PARQUET_MAGIC_BYTES + it.length, it.footer_length?));
-        let footers = Vec::from_iter(self.columns.iter().map(own));
-
-        let (mut columns, mut start) = (Vec::new(), PARQUET_MAGIC_BYTES);
-        for (column, footer) in self.columns.iter().zip(footers) {
-            let pages = place(start, column.length);
-            start = pages.plain.end;
-            columns.push(ColumnLayout { pages, footer, counts: None, index: None });
-        }
-        for (column, layout) in self.columns.iter().zip(&mut columns) {
-            layout.counts = column.counts.map(|counts| place(0, counts.length()));
-        }
-        for (column, layout) in self.columns.iter().zip(&mut columns) {
-            let Some(index) = &column.index else { continue };
-            layout.index = Some(end..end + index.shape.stored_length());
-            end += index.shape.stored_length();
-        }
-        SplitLayout { footer, columns, end }
-    }
-
-    /// The key that the column is sealed under here.
-    pub fn key_of(&self, column: &Column) -> Option<Id> {
-        self.columns.iter().find(|stored| stored.column == column.id).map(|stored| stored.key)
-    }
-
-    /// Whether it has all that the host is to get of `column`, under a key that a query can use.
-    pub fn has_tokens_of(&self, column: &Column) -> bool {
-        let key = match &column.protection {
-            Protection::Ore(_) => self.key_of(column),
-            other => other.tokens().map(|tokens| tokens.key),
-        };
-        let mut stored = self.tokens.iter().flat_map(|file| &file.columns);
-        !column.protection.is_in_token_file()
-            || stored.any(|stored| stored.column == column.id && stored.key == key)
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SealedColumn {
-    pub column: u32,
-    pub key: Id,
-    /// Of its pages.
-    pub length: u64,
-    /// Absent in format 1.
-    #[serde(default)]
-    pub footer_length: Option<u64>,
-    pub statistics: ColumnStatistics,
-    #[serde(default)]
-    pub counts: Option<Counts>,
-    #[serde(default)]
-    pub index: Option<Index>,
-}
-
-/// The keyword index of one column of one split.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Index {
-    pub shape: IndexShape,
-    /// For text, the [`words::rules`] that it was made under.
-    pub word_rules: Option<String>,
-}
-
-impl Index {
-    pub fn is_usable(&self) -> bool {
-        self.word_rules.as_ref().is_none_or(|rules| *rules == words::rules())
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ColumnStatistics {
-    pub nulls: u32,
-    /// The least and greatest value, for types that Arrow holds as integers.
-    pub bounds: Option<(i128, i128)>,
-    /// An estimate of how many values differ. Absent in format 1.
-    #[serde(default)]
-    pub distinct: Option<u32>,
-}
-
-/// An ordinary Parquet file of tokens and PLAIN columns, hashed in parts so that the host can
-/// check just what it reads.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TokenFile {
-    /// In file order. The first part starts at the file's first byte.
-    pub columns: Vec<TokenColumn>,
-    pub footer: Part,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct TokenColumn {
-    pub column: u32,
-    /// Absent for a PLAIN column.
-    pub key: Option<Id>,
-    /// How many different tokens there are. Absent for a PLAIN or ORE column.
-    pub distinct: Option<u32>,
-    pub part: Part,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
-    pub range: Range<u64>,
-    pub digest: Digest,
 }

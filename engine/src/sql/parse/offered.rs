@@ -1,5 +1,5 @@
-//! Finds the files that a query reads: `FROM 'file.csv'`,
-//! and `FROM read_file('file.csv', option = 'value')`.
+//! Finds what a query reads beside the snapshot's tables: `FROM 'file.csv'`,
+//! `FROM read_file('file.csv', option = 'value')`, and tables as they once were.
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -10,12 +10,19 @@ use datafusion::sql::sqlparser::ast::{
 };
 use veilql_files::read::stem;
 
+use super::PastTable;
 use crate::{Error, Result};
 
 const FUNCTIONS: [&str; 4] = ["read_file", "read_csv", "read_json", "read_parquet"];
 
-/// A schema that exists only for one statement, and holds its files' rows.
+/// A schema that exists only for one statement, and holds what it is offered.
 pub(crate) const SCHEMA: &str = "veilql_write";
+
+#[derive(PartialEq)]
+pub(crate) enum Offered {
+    File(LocalFile),
+    Past(PastTable),
+}
 
 #[derive(PartialEq)]
 pub(crate) struct LocalFile {
@@ -23,8 +30,8 @@ pub(crate) struct LocalFile {
     pub options: Vec<(String, String)>,
 }
 
-/// Adds the files that `statement` names to `files`, and makes it name their tables instead.
-pub(super) fn extract(statement: &mut Statement, files: &mut Vec<LocalFile>) -> Result<()> {
+/// Adds those that `statement` names to `files`, and makes it name their tables in [`SCHEMA`] instead.
+pub(super) fn extract(statement: &mut Statement, files: &mut Vec<Offered>) -> Result<()> {
     statement.visit(&mut Finder(files)).break_value().map_or(Ok(()), Err)
 }
 
@@ -32,16 +39,24 @@ pub(super) fn extract(statement: &mut Statement, files: &mut Vec<LocalFile>) -> 
 pub(crate) fn refuse_files(statement: &mut Statement) -> Result<()> {
     let mut files = Vec::new();
     extract(statement, &mut files)?;
-    let why = "a local file cannot be read here, as in a view: load it into a table";
-    if files.is_empty() { Ok(()) } else { Err(Error::invalid(why)) }
+    files.first().map_or(Ok(()), |first| {
+        Err(Error::invalid(match first {
+            Offered::File(_) => {
+                "a local file cannot be read here, as in a view: load it into a table"
+            }
+            Offered::Past(_) => {
+                "AT cannot be used here, as in a view, since a vacuum would break it"
+            }
+        }))
+    })
 }
 
-/// The name in [`SCHEMA`] of a statement's file at this position.
-pub(crate) fn file_table(position: usize) -> String {
+/// The name in [`SCHEMA`] of what a statement is offered at this position.
+pub(crate) fn offered_name(position: usize) -> String {
     format!("file{position}")
 }
 
-struct Finder<'a>(&'a mut Vec<LocalFile>);
+struct Finder<'a>(&'a mut Vec<Offered>);
 
 impl VisitorMut for Finder<'_> {
     type Break = Error;
@@ -53,18 +68,26 @@ impl VisitorMut for Finder<'_> {
         let only = name.0.first().and_then(|part| part.as_ident()).filter(|_| name.0.len() == 1);
         let request = match (only, &args) {
             (Some(path), None) if path.quote_style == Some('\'') => {
-                LocalFile { pattern: path.value.clone(), options: Vec::new() }
+                Ok(Offered::File(LocalFile { pattern: path.value.clone(), options: Vec::new() }))
             }
             (Some(function), Some(call))
                 if FUNCTIONS.contains(&&*function.value.to_lowercase()) =>
             {
-                LocalFile::of(&call.args).map_or_else(ControlFlow::Break, ControlFlow::Continue)?
+                LocalFile::of(&call.args).map(Offered::File)
+            }
+            (_, Some(call)) if let Some(past) = PastTable::of(name, &call.args) => {
+                past.map(Offered::Past)
             }
             _ => return ControlFlow::Continue(()),
         };
+        let request = request.map_or_else(ControlFlow::Break, ControlFlow::Continue)?;
+        let own_name = match &request {
+            Offered::File(file) => stem(Path::new(&file.pattern)),
+            Offered::Past(table) => table.name.clone(),
+        };
         alias.get_or_insert_with(|| TableAlias {
             explicit: true,
-            name: Ident::with_quote('"', stem(Path::new(&request.pattern))),
+            name: Ident::with_quote('"', own_name),
             columns: Vec::new(),
             at: None,
         });
@@ -72,7 +95,7 @@ impl VisitorMut for Finder<'_> {
             self.0.push(request);
             self.0.len() - 1
         });
-        *name = ObjectName::from(vec![Ident::new(SCHEMA), Ident::new(file_table(number))]);
+        *name = ObjectName::from(vec![Ident::new(SCHEMA), Ident::new(offered_name(number))]);
         *args = None;
         ControlFlow::Continue(())
     }

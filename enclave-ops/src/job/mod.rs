@@ -1,5 +1,7 @@
 //! What the client seals to the trusted stage. It carries keys, so it is not in `veilql-protocol`.
 
+mod opened_table;
+
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +17,8 @@ use veilql_protocol::manifest::{ColumnStatistics, Index};
 use veilql_protocol::selection::{HostOperator, TokenSource};
 use veilql_protocol::values::Values;
 
+pub use opened_table::{OpenedTable, PartedTable, Run};
+
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub id: Id,
@@ -25,6 +29,8 @@ pub struct Job {
     pub shared: Vec<ByteBuf>,
     pub sources: Vec<Source>,
     pub tables: Vec<Vec<SealedSplit>>,
+    /// By their numbers in `tables`, where they have no splits.
+    pub parted: BTreeMap<u32, PartedTable>,
     pub settings: Settings,
     pub assignment: Option<Assignment>,
 }
@@ -60,6 +66,8 @@ pub struct Settings {
     pub pruning: bool,
     /// A split with fewer rows is always read: to skip it would save little, and single out its rows.
     pub small_split_rows: usize,
+    /// A table with more splits is given as a [`PartedTable`].
+    pub listed_splits: usize,
     /// Whether the host is asked to select wherever it can, whatever that costs.
     pub always_selects: bool,
     pub distance: Distance,
@@ -234,6 +242,10 @@ pub struct SortKey {
 pub struct SealedSplit {
     pub id: Id,
     pub rows: u32,
+    /// Those that are no longer in the table, ascending.
+    pub deleted: Vec<u32>,
+    /// Its sealed object, if the store does not have that.
+    pub held: Option<ByteBuf>,
     /// Absent in format 1.
     pub tree: Option<HashTree>,
     /// Only in format 1.
