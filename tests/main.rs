@@ -23,6 +23,7 @@ mod leakage;
 mod limits;
 mod memory;
 mod plans;
+mod records;
 mod search;
 mod secrecy;
 mod selection;

@@ -21,14 +21,13 @@ const RUNS: usize = 5;
 
 pub async fn of_jobs(store: &Path, local: Options, emulated: Options, scheduler: &str) {
     let local = Database::open(store, &local.split_rows(1)).await.unwrap();
-    let watched =
-        Arc::new(Watched { cluster: Ballista::at(scheduler).unwrap(), seen: Mutex::default() });
+    let watched = Watched::at(scheduler);
     let database = Database::open(store, &emulated.own_cluster(watched.clone())).await.unwrap();
     println!(
         "\n| Splits | Tasks | Job | Before it is submitted | Reports | Their check | Whole query |"
     );
     println!("|---|---|---|---|---|---|---|");
-    for splits in [64, 512, 4096] {
+    for splits in [64, 512, 4096, 8192] {
         let table = format!(
             "CREATE TABLE t{splits} AS SELECT v AS k, v AS a, v AS b FROM range({splits}) r(v)"
         );
@@ -40,9 +39,9 @@ pub async fn of_jobs(store: &Path, local: Options, emulated: Options, scheduler:
                 .sql(&format!("SELECT sum(a), sum(b) FROM t{splits} GROUP BY k % 10"))
                 .await
                 .unwrap();
-            let (end, (submitted, answered)) =
-                (Instant::now(), lock(&watched.seen).running.unwrap());
-            let spans = [submitted - start, end - answered, end - start];
+            let (end, seen) = (Instant::now(), *lock(&watched.seen));
+            let spans =
+                [seen.submitted.unwrap() - start, end - seen.answered.unwrap(), end - start];
             seconds.iter_mut().zip(spans).for_each(|(all, span)| all.push(span.as_secs_f64()));
         }
         let [before, check, whole] = seconds.map(|all| median(all) * 1e3);
@@ -70,18 +69,25 @@ pub fn of_a_quote() {
     );
 }
 
-struct Watched {
+pub struct Watched {
     cluster: Ballista,
-    seen: Mutex<Seen>,
+    pub seen: Mutex<Seen>,
+}
+
+impl Watched {
+    pub fn at(scheduler: &str) -> Arc<Self> {
+        Arc::new(Self { cluster: Ballista::at(scheduler).unwrap(), seen: Mutex::default() })
+    }
 }
 
 /// Of the last job.
 #[derive(Clone, Copy, Default)]
-struct Seen {
-    job_bytes: usize,
+pub struct Seen {
+    pub job_bytes: usize,
     tasks: usize,
     report_bytes: usize,
-    running: Option<(Instant, Instant)>,
+    pub submitted: Option<Instant>,
+    answered: Option<Instant>,
 }
 
 #[async_trait]
@@ -104,10 +110,10 @@ impl Cluster for Watched {
     }
 
     async fn run(&self, job: Id, stages: &[Stage], plan: &HostPlan) -> Result<Evidence, Fault> {
-        let submitted = Instant::now();
+        lock(&self.seen).submitted = Some(Instant::now());
         let evidence = self.cluster.run(job, stages, plan).await?;
         let mut seen = lock(&self.seen);
-        seen.running = Some((submitted, Instant::now()));
+        seen.answered = Some(Instant::now());
         seen.tasks = evidence.reports.len();
         seen.report_bytes = evidence.reports.iter().map(Bytes::len).sum();
         Ok(evidence)

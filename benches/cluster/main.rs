@@ -1,9 +1,11 @@
 //! The private shuffle beside the ordinary one, and the client's costs, on a scheduler and two
-//! executors with emulated enclaves. It needs the image that `edp-runner/build-enclave` makes.
+//! executors with emulated enclaves. It needs the image that `edp-runner/build-enclave` makes. The argument
+//! `client` leaves out the shuffles.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
 mod client_costs;
+mod million_splits;
 #[path = "../../tests/attestation/sample.rs"]
 mod sample;
 mod shuffles;
@@ -30,9 +32,12 @@ async fn main() {
     let _executors = [(); 2].map(|()| Node::start(folder.path(), &executor));
 
     let emulated = options.clone().placement(Placement::Emulated).danger_trust_emulated();
-    shuffles::compare(&local, &path("db"), &emulated.clone().cluster(&scheduler.address)).await;
-    client_costs::of_jobs(&path("db"), options, emulated, &scheduler.address).await;
+    if !std::env::args().any(|argument| argument == "client") {
+        shuffles::compare(&local, &path("db"), &emulated.clone().cluster(&scheduler.address)).await;
+    }
+    client_costs::of_jobs(&path("db"), options.clone(), emulated.clone(), &scheduler.address).await;
     client_costs::of_a_quote();
+    million_splits::plan(&path("db"), options, emulated, &scheduler.address).await;
 }
 
 struct Node {

@@ -105,7 +105,8 @@ fn sql_info(may_write: bool) -> Result<SqlInfoData, FlightError> {
         (SqlCorrelatedSubqueriesSupported, true),
         (SqlSelectForUpdateSupported, false),
         (SqlStoredProceduresSupported, false),
-        (SqlTransactionsSupported, true),
+        // JDBC's driver reads this one, and its `commit` and `rollback` send nothing.
+        (SqlTransactionsSupported, false),
         (SqlSavepointsSupported, false),
         (SqlNamedParametersSupported, false),
         (SqlBatchUpdatesSupported, true),

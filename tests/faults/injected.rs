@@ -53,7 +53,8 @@ async fn fail_each_call(work: Work) {
                 Ok(()) => assert!(has_landed, "{trial}"),
                 Err(error) => {
                     assert_eq!(error.kind(), ErrorKind::Unavailable, "{trial}: {error}");
-                    let changes_rows = matches!(work, Work::Load | Work::Update);
+                    let changes_rows =
+                        matches!(work, Work::Load | Work::Update | Work::Transaction);
                     let is_certain = changes_rows && !error.to_string().contains("may or may not");
                     assert!(!(is_certain && has_landed), "{trial}: {error}");
                 }
@@ -74,6 +75,11 @@ async fn during_a_load() {
 #[tokio::test]
 async fn during_an_update() {
     fail_each_call(Work::Update).await;
+}
+
+#[tokio::test]
+async fn during_a_transaction() {
+    fail_each_call(Work::Transaction).await;
 }
 
 #[tokio::test]

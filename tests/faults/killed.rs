@@ -25,7 +25,7 @@ fn start(template: &Template, copy: &Scratch, work: Work) -> Child {
 #[tokio::test]
 async fn the_database_is_the_old_or_the_new_and_no_crash_looks_like_tampering() {
     let template = Template::new().await;
-    for work in [Work::Load, Work::Update, Work::Rotation, Work::Vacuum] {
+    for work in [Work::Load, Work::Update, Work::Transaction, Work::Rotation, Work::Vacuum] {
         let copy = template.scratch.copy();
         let (mut whole, started) = (start(&template, &copy, work), Instant::now());
         assert!(whole.wait().unwrap().success());

@@ -14,6 +14,7 @@ use crate::support::{Reader, Scratch, rows};
 enum Work {
     Load,
     Update,
+    Transaction,
     Rotation,
     Vacuum,
     Compaction,
@@ -21,6 +22,10 @@ enum Work {
 
 const SPLITS: usize = 5;
 const UPDATE: &str = "UPDATE t SET v = v + 1 WHERE k <= 3";
+/// No part of it alone gives the contents that the whole does.
+const TRANSACTION: &str =
+    "BEGIN; UPDATE t SET v = v + 1 WHERE k <= 3; CREATE TABLE moved AS FROM t WHERE k = 10;
+    DELETE FROM t WHERE k = 10; INSERT INTO t SELECT k + 1, v * 5 FROM moved; COMMIT";
 /// The host filters and groups, so tokens under mixed keys would show.
 const CONTENTS: &str =
     "SELECT count(*), sum(v) FROM t WHERE k > 0 AND k IN (SELECT k FROM t GROUP BY k)";
@@ -60,7 +65,11 @@ impl Template {
         let has_landed = contents == work.result();
         assert!(has_landed || contents == "10|10", "{trial}: {contents}");
 
-        if work != Work::Update || !has_landed {
+        if work == Work::Transaction {
+            assert_eq!(database.sql("FROM moved").await.is_ok(), has_landed, "{trial}");
+        }
+
+        if !matches!(work, Work::Update | Work::Transaction) || !has_landed {
             work.run(&database, copy).await.unwrap_or_else(|error| panic!("{trial}: {error}"));
         }
         let purge = VacuumOptions::new().retain(Duration::ZERO).evict_writers();
@@ -84,6 +93,12 @@ impl Work {
         match self {
             Self::Load => database.load("t", &[scratch.path("new.csv")], &upsert).await.map(drop),
             Self::Update => database.sql(UPDATE).await.map(drop),
+            Self::Transaction => {
+                for statement in veilql::statements(TRANSACTION) {
+                    database.sql(statement).await?;
+                }
+                Ok(())
+            }
             Self::Rotation => database.rotate_keys(&Rotation::Everything).await.map(drop),
             Self::Vacuum => {
                 database.vacuum(&VacuumOptions::new().retain(Duration::ZERO)).await.map(drop)
@@ -98,6 +113,7 @@ impl Work {
         match self {
             Self::Load => &["load", "db", "t", "new.csv", "--mode", "upsert", "--key", "k"],
             Self::Update => &["sql", "db", "-c", UPDATE],
+            Self::Transaction => &["sql", "db", "-c", TRANSACTION],
             Self::Rotation => &["keys", "rotate", "db"],
             Self::Vacuum => &["vacuum", "db", "--now"],
             Self::Compaction => &["compact", "db"],
@@ -109,6 +125,7 @@ impl Work {
         match self {
             Self::Load => "11|210",
             Self::Update => "10|13",
+            Self::Transaction => "10|53",
             Self::Rotation | Self::Vacuum | Self::Compaction => "10|10",
         }
     }

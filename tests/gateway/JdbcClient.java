@@ -26,6 +26,7 @@ public final class JdbcClient {
             checkWrites(connection);
             checkQueries(connection);
             checkCatalog(connection.getMetaData());
+            checkTransactions(connection, other);
 
             for (Connection each : List.of(connection, other)) {
                 each.createStatement().execute("SET veilql.host_filters = 'always'");
@@ -95,6 +96,18 @@ public final class JdbcClient {
                 values(catalog.getColumns(null, null, "zq9x_java", null), "IS_NULLABLE"));
         expect(List.of(), values(catalog.getPrimaryKeys(null, null, "zq9x_java"), "COLUMN_NAME"));
         expect(List.of(), values(catalog.getImportedKeys(null, null, "zq9x_java"), "FK_NAME"));
+    }
+
+    private static void checkTransactions(Connection connection, Connection other) throws SQLException {
+        String count = "SELECT count(*) AS n FROM zq9x_java";
+        try (Statement own = connection.createStatement(); Statement others = other.createStatement()) {
+            own.execute("BEGIN");
+            expect(4, own.executeUpdate("DELETE FROM zq9x_java"));
+            expect(List.of("0"), values(own.executeQuery(count), "n"));
+            expect(List.of("4"), values(others.executeQuery(count), "n"));
+            own.execute("ROLLBACK");
+            expect(List.of("4"), values(own.executeQuery(count), "n"));
+        }
     }
 
     private static boolean usesHost(Connection connection) throws SQLException {

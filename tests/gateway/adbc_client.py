@@ -126,6 +126,21 @@ def check_settings(cursor: Any) -> None:
         assert (uses_host(cursor), uses_host(second)) == (True, False)
 
 
+def check_transactions(cursor: Any) -> None:
+    count = "SELECT count(*) FROM zq9x_kept"
+    cursor.execute("CREATE TABLE zq9x_kept (id BIGINT PRIMARY KEY)")
+    login = {"username": "any", "password": TOKEN}
+    with dbapi.connect(ADDRESS, db_kwargs=login) as other, other.cursor() as second:
+        for end, kept in ((other.rollback, 0), (other.commit, 3)):
+            second.executemany("INSERT INTO zq9x_kept VALUES (?)", [(1,), (2,)])
+            second.adbc_ingest("zq9x_kept", pa.table({"id": [3]}), mode="append")
+            assert (rows_of(second, count), rows_of(cursor, count)) == ([(3,)], [(0,)])
+            end()
+            assert rows_of(cursor, count) == [(kept,)]
+        second.execute("DELETE FROM zq9x_kept")
+    assert rows_of(cursor, count) == [(3,)]
+
+
 def main() -> None:
     assert "token is wrong" in refusal_of(lambda: connect(username="any", password="wrong"))
     header = {"adbc.flight.sql.authorization_header": f"Bearer {TOKEN}"}
@@ -135,6 +150,7 @@ def main() -> None:
         check_parameters_as_constants(cursor)
         check_catalog(connection)
         check_settings(cursor)
+        check_transactions(cursor)
     print("ADBC passed")
 
 

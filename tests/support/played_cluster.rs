@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use veilql::{Database, Placement};
+use veilql::{Database, Options, Placement};
 use veilql_cluster::Resident;
 use veilql_edp_runner::{Isolation, Supervisor};
 use veilql_host::{LocalHost, Store};
@@ -47,6 +47,13 @@ pub struct PlayedCluster {
 impl PlayedCluster {
     /// Over the scratch folder's database, in four partitions.
     pub async fn open(scratch: &Scratch) -> (Database, Arc<Self>) {
+        Self::open_with(scratch, |options| options).await
+    }
+
+    pub async fn open_with(
+        scratch: &Scratch,
+        change: impl FnOnce(Options) -> Options,
+    ) -> (Database, Arc<Self>) {
         let enclave =
             || Supervisor::new(BINARY.into(), IMAGE.clone(), 1, Isolation::Emulated).unwrap();
         let cluster = Arc::new(Self {
@@ -56,7 +63,7 @@ impl PlayedCluster {
             cheat: Mutex::default(),
             runs: Mutex::default(),
         });
-        let options = scratch.options(Placement::Emulated).danger_trust_emulated();
+        let options = change(scratch.options(Placement::Emulated).danger_trust_emulated());
         (
             Database::open(scratch.store(), &options.own_cluster(cluster.clone())).await.unwrap(),
             cluster,
