@@ -30,7 +30,7 @@ pub(crate) async fn ingest(
     let batches = RecordBatchIterator::new(batches.fuse(), schema);
     let options =
         if command.temporary { LoadOptions::new().temporary() } else { LoadOptions::new() };
-    let session = call.session_for(&command.transaction_id.unwrap_or_default())?;
+    let session = call.session_for_ingest(command.transaction_id)?;
     let store = call.run(session.ingest(command.table, batches, existing, options));
     let receive = async move {
         loop {

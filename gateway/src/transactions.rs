@@ -47,10 +47,19 @@ impl Call<'_> {
         if id.is_empty() {
             return Ok(self.session.clone());
         }
-        let next =
-            || self.gateway.connections.only_child(self.connection?).map(|it| self.under_role(&it));
-        let session = self.transaction(id).map(|(_, session)| session).or_else(next);
+        let session =
+            self.transaction(id).map(|(_, session)| session).or_else(|| self.open_transaction());
         session.filter(Session::is_in_transaction).ok_or_else(ended)
+    }
+
+    /// ADBC's driver names no transaction for an ingest, which would then outlast a rollback.
+    pub fn session_for_ingest(&self, id: Option<Bytes>) -> Result<Session, Status> {
+        let open = self.open_transaction().filter(|_| id.is_none());
+        open.map_or_else(|| self.session_for(&id.unwrap_or_default()), Ok)
+    }
+
+    fn open_transaction(&self) -> Option<Session> {
+        self.gateway.connections.only_child(self.connection?).map(|it| self.under_role(&it))
     }
 
     fn transaction(&self, id: &[u8]) -> Option<(Key, Session)> {

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::parts::PartRef;
+use crate::part_ref::PartRef;
 use crate::{Digest, Id};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -26,6 +26,7 @@ pub mod link;
 pub mod manifest;
 pub mod name;
 pub mod ore;
+mod part_ref;
 pub mod parts;
 pub mod selection;
 pub mod stage;

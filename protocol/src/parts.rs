@@ -8,28 +8,13 @@ use serde_bytes::ByteBuf;
 
 use crate::history::History;
 use crate::manifest::{Retention, Rotating, Rule, Split, Table, View};
+pub use crate::part_ref::PartRef;
 use crate::{Digest, Id};
 
 /// About how many items a run of a list has.
 const RUN_LENGTH: u8 = 64;
 /// Splits of fewer rows come and go, and so are listed apart from the others.
 const SHORT_LIVED_ROWS: u32 = 8192;
-
-/// All that is needed to fetch a part, check it and open it.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct PartRef {
-    pub id: Id,
-    pub digest: Digest,
-    /// Its own, so that a part outlasts the master key.
-    #[serde(with = "serde_bytes")]
-    pub key: [u8; 32],
-}
-
-impl std::fmt::Debug for PartRef {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "PartRef({})", self.id)
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -82,7 +82,8 @@ async fn an_auditors_key_shows_each_statement_and_its_outcome() {
     let scratch = database(SETUP);
     let gateway = start(&scratch);
     let mut reader = Client::of(&gateway, READER).await;
-    let mut look_up = reader.0.prepare("FROM staff WHERE id = ?".into(), None).await.unwrap();
+    let mut look_up =
+        reader.0.prepare("SELECT * FROM staff WHERE id = ?".into(), None).await.unwrap();
     look_up.set_parameters(numbers([2])).unwrap();
     reader.fetch(&look_up.execute().await.unwrap()).await.unwrap();
     for refused in ["DELETE FROM notes", "SELECT 1 / (id - 1) FROM staff"] {
@@ -103,7 +104,7 @@ async fn an_auditors_key_shows_each_statement_and_its_outcome() {
     let ended =
         ended.map(|it| json!(["statement", "parameters", "outcome", "rows"].map(|name| &it[name])));
     let expected = [
-        json!(["FROM staff WHERE id = ?", [["2"]], "done", 1]),
+        json!(["SELECT * FROM staff WHERE id = ?", [["2"]], "done", 1]),
         json!(["DELETE FROM notes", null, "denied", null]),
         json!(["SELECT 1 / (id - 1) FROM staff", null, "failed", null]),
         json!([null, null, "denied", null]),

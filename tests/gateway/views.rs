@@ -34,7 +34,7 @@ async fn nothing_shows_what_a_view_hides() {
         "1 / id = 1",
         "code::INT = 7",
         "id IN (SELECT 1 / id FROM members)",
-        "EXISTS (SELECT 1 FROM range(2) r(n) WHERE n = members.id AND 1 / n = 1)",
+        "EXISTS (SELECT 1 FROM range(2) r(n) WHERE n = 1 / members.id)",
     ] {
         let query = format!("SELECT * FROM members WHERE {condition}");
         assert_eq!(reader.rows(&query).await, ["1|021|7"], "{query}");
@@ -81,7 +81,7 @@ async fn nothing_shows_what_a_view_hides() {
 #[tokio::test]
 async fn a_role_applies_to_the_past_and_changes_without_a_restart() {
     let scratch = database(&format!(
-        "{SETUP}; ALTER TABLE zq9x_members DROP code; ALTER TABLE zq9x_members ADD code TEXT"
+        "{SETUP}; DROP VIEW members; ALTER TABLE zq9x_members DROP code; ALTER TABLE zq9x_members ADD code TEXT"
     ));
     grant(&scratch, json!({"tables": {"zq9x_members": ["id", "code"]}}));
     let gateway = start(&scratch);

@@ -13,7 +13,7 @@ fn load(scratch: &Scratch, file: &str, options: &[&str]) -> Ran {
 fn contents(scratch: &Scratch) -> String {
     let query = "SELECT string_agg(concat_ws(' ', id, day, paid), '; ' ORDER BY id) FROM t";
     let csv = scratch.run(&["sql", "db", "--format", "csv", "-c", query]).succeeded().out;
-    csv.lines().last().unwrap().to_owned()
+    csv.lines().last().unwrap().trim_matches('"').to_owned()
 }
 
 #[test]

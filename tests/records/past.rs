@@ -28,6 +28,8 @@ async fn the_query_behind_a_receipt_can_be_run_again() {
             assert_eq!(output.receipt.integrity, veilql::Integrity::Verified);
             assert_eq!(output.receipt.earlier_snapshots, [snapshot]);
         }
+        // Its keys have changed, and so it is taken for SEALED.
+        rows(&database, "SET veilql.allow_weakening = true").await;
         let restore =
             "INSERT INTO t SELECT * FROM t AT (VERSION => 2) WHERE k = 2; FROM t ORDER BY k";
         assert_eq!(rows(&database, restore).await, ["1|new", "2|gone"]);
@@ -53,6 +55,7 @@ async fn what_was_never_there_or_is_erased_is_refused() {
     }
     database.sql("DELETE FROM t AT (VERSION => 2)").await.unwrap_err();
     assert_eq!(rows(&database, "SELECT count(*) FROM t AT (VERSION => 2)").await, ["2"]);
+    rows(&database, "INSERT INTO t SELECT * FROM t AT (VERSION => 2)").await;
     database.vacuum(&VacuumOptions::new().retain(Duration::ZERO)).await.unwrap();
     refused(database.sql("FROM t AT (VERSION => 2)").await, Invalid, "a vacuum has removed");
 }

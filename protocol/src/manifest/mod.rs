@@ -1,4 +1,4 @@
-//! The manifest: all that a database holds at one commit. It is stored sealed, in [parts](crate::parts).
+//! The manifest: all that a database holds at one commit. It is stored sealed, in parts.
 //!
 //! These types are the stored format, which `docs/format.md` specifies. No field or variant may be
 //! renamed, removed or given a new meaning. A new field needs a default, and a new format number
@@ -17,7 +17,7 @@ pub use crate::canonical::Encoding;
 use crate::canonical::{narrowest, widened};
 use crate::counts::Keying;
 use crate::history::History;
-use crate::parts::PartRef;
+use crate::part_ref::PartRef;
 use crate::{Digest, Id};
 pub use split::{ColumnStatistics, Index, Part, SealedColumn, Split, TokenColumn, TokenFile};
 
@@ -125,7 +125,7 @@ pub struct Table {
     #[serde(skip)]
     pub deleted: Vec<(Id, u32)>,
 
-    /// The parts that list its splits, by their [runs](crate::parts::runs).
+    /// The parts that list its splits, by the names of their runs.
     #[serde(skip)]
     pub stored_runs: Arc<BTreeMap<Digest, PartRef>>,
     /// Whether it is one session's own, and never stored.

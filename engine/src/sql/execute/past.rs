@@ -108,7 +108,12 @@ impl Context<'_> {
                 .columns
                 .retain(|column| !is_restricted || is_there(column.id, column.field.name()));
             // What the host was once allowed to see, it may no longer be.
-            table.columns.iter_mut().for_each(|column| column.protection = Protection::Sealed);
+            for column in &mut table.columns {
+                let mut present = now.iter().flat_map(|now| &now.columns);
+                if !present.any(|it| (it.id, &it.protection) == (column.id, &column.protection)) {
+                    column.protection = Protection::Sealed;
+                }
+            }
             table.cluster_by.clear();
             !table.columns.is_empty()
         });

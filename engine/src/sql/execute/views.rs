@@ -30,7 +30,15 @@ pub(super) async fn create(
     manifest.views.push(view.clone());
     // First as its maker sees the tables, so that an error tells them of no others.
     let stored = without_temporary(transaction.manifest());
-    check(&view, &stored, context, context.role()).await?;
+    if let Err(error) = check(&view, &stored, context, context.role()).await {
+        let needs_temporary =
+            check(&view, transaction.manifest(), context, context.role()).await.is_ok();
+        return Err(if needs_temporary {
+            Error::invalid("a view cannot read a temporary table")
+        } else {
+            error
+        });
+    }
     // It will be planned as the owner sees them, and so could give others a column that its maker lacks.
     if context.relations(&stored).find(&view.name).await?.is_none() {
         return Err(Error::new(ErrorKind::Denied, "the view would read more than its maker may"));
