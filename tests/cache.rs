@@ -36,7 +36,7 @@ async fn only_new_splits_and_columns_are_read_again() {
         assert_eq!(rows(&database, query).await, ["7199941000"]);
 
         rows(&database, "SET veilql.cache = false").await;
-        assert_eq!([splits_read(query).await, splits_read(query).await], [3, 3]);
+        assert_eq!([splits_read(query).await, splits_read(query).await], [4, 4]);
     }
 }
 

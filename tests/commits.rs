@@ -133,7 +133,7 @@ async fn a_statement_that_is_overtaken_gives_what_it_would_have_as_the_later_one
         ("ALTER TABLE t ALTER n SET ENCRYPTED WITH DET", "INSERT INTO t VALUES (3)", Ok("1 2 3")),
         ("INSERT INTO t VALUES (3)", "ALTER TABLE t ALTER n SET PLAIN", Ok("1 2 3")),
         ("ALTER TABLE t ADD m INT", "UPDATE t SET n = 5 WHERE n = 2", Ok("1 5")),
-        ("INSERT INTO t VALUES (3)", "ALTER TABLE t RENAME TO v", Err("not found")),
+        ("INSERT INTO t VALUES (3)", "ALTER TABLE t RENAME TO v", Err("no table t")),
         ("CREATE VIEW v AS SELECT n FROM u", "DROP TABLE u", Err("not found")),
         ("DROP TABLE u", "CREATE VIEW v AS SELECT n FROM u", Err("would stop working")),
         ("CREATE TABLE v (n INT)", "CREATE VIEW v AS SELECT 1", Err("exists already")),

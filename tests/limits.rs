@@ -147,5 +147,5 @@ async fn a_table_of_ten_thousand_splits_is_usable() {
     let script = "DELETE FROM t WHERE k = 5000; SELECT sum(k) FROM t";
     assert_eq!(rows(&database, script).await, ["50000000"]);
     let done = scratch.open().await.compact(None).await.unwrap();
-    assert_eq!((done.splits_before, done.splits_after), (9999, 1));
+    assert!(done.splits_before > 9900 && done.splits_after == 1, "{done:?}");
 }

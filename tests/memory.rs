@@ -37,6 +37,28 @@ async fn sorts_aggregates_and_joins_spill_sealed_frames() {
 }
 
 #[tokio::test]
+async fn a_window_holds_no_more_than_its_partition() {
+    let scratch = Scratch::new();
+    let (database, host) = scratch.create_watched(Placement::Client).await;
+    rows(&database, &SETUP.replace("400000", "100000").replace("32M", "16M")).await;
+    let jobs = Arc::new(AtomicU32::new(0));
+    let counted = jobs.clone();
+    host.cheat(move |message| {
+        _ = counted.fetch_add(matches!(message, Message::Job(_)).into(), Ordering::Relaxed)
+    });
+    let over = |window| {
+        format!("SELECT count(*) FROM (SELECT text, {window} AS other FROM t) WHERE other >= text")
+    };
+    assert_eq!(rows(&database, &over("lead(text) OVER (ORDER BY text)")).await, ["99999"]);
+    assert_eq!(jobs.load(Ordering::Relaxed), 2);
+    assert_eq!(rows(&database, &over("max(text) OVER (PARTITION BY id % 500)")).await, ["100000"]);
+    assert_eq!(
+        database.sql(&over("max(text) OVER ()")).await.unwrap_err().kind(),
+        ErrorKind::Memory
+    );
+}
+
+#[tokio::test]
 async fn a_sort_spills_when_the_host_is_a_server() {
     for placement in PLACEMENTS {
         let scratch = Scratch::new();

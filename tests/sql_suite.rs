@@ -171,7 +171,8 @@ suites! {
         client: Client, Served, 20..;
         emulated: Emulated, Served, 20..;
     }
-    retried ["OPE", "KEYWORDS"] { client: Client, Retried, 0..=0; emulated: Emulated, Retried, 0..=0; }
+    // Only a statement's first job is run again, and not the check of its keys.
+    retried ["OPE", "KEYWORDS"] { client: Client, Retried, 0..=6; emulated: Emulated, Retried, 0..=6; }
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::{PASSPHRASE, create_in, stored_bytes};
+use crate::{create_in, stored_bytes};
 
 const LIMIT_MIB: u64 = 256;
 /// A row has 128 bytes of values.
@@ -25,23 +25,20 @@ pub async fn compare() {
         "\nThe table takes {before} bytes, and an UPDATE of one row stores {}.",
         stored_bytes(folder) - before
     );
+    // It opens without Argon2, whose memory would count as idle.
+    let key = database.add_recovery_key("quick").await.unwrap();
     drop(database);
 
-    let idle = peak_mib(folder, "SELECT count(*) FROM t");
+    let idle = peak_mib(folder, &key, "SELECT count(*) FROM t");
     println!(
         "An idle process peaks at {idle} MiB.\n\n| | Peak above idle | Ratio to the limit | Time |\n|---|---|---|---|"
     );
     for (name, statement) in [
-        ("`SELECT *`", "SELECT * FROM t"),
         ("an export", "COPY t TO 'out.parquet'"),
-        ("a sort", "SELECT * FROM t ORDER BY member"),
+        ("a sort", "COPY (SELECT * FROM t ORDER BY member) TO 'out.parquet'"),
         (
             "a window",
             "SELECT max(n), max(note) FROM (SELECT note, sum(paid) OVER (PARTITION BY plan ORDER BY member) AS n FROM t)",
-        ),
-        (
-            "a window over all rows",
-            "SELECT max(n), max(note) FROM (SELECT note, paid / avg(paid) OVER () AS n FROM t)",
         ),
         (
             "a self-join",
@@ -51,18 +48,18 @@ pub async fn compare() {
         ("an UPDATE of every row", "UPDATE t SET note = upper(note)"),
     ] {
         let start = Instant::now();
-        let peak = peak_mib(folder, statement) - idle;
+        let peak = peak_mib(folder, &key, statement) - idle;
         let (ratio, seconds) = (peak as f64 / LIMIT_MIB as f64, start.elapsed().as_secs());
         println!("| {name} | {peak} MiB | {ratio:.2} | {seconds} s |");
     }
 }
 
-fn peak_mib(folder: &Path, statement: &str) -> u64 {
+fn peak_mib(folder: &Path, key: &str, statement: &str) -> u64 {
     let script = format!("SET veilql.memory_limit = '{LIMIT_MIB}M'; {statement}");
     let mut command = Command::new(env!("CARGO_BIN_EXE_veilql"));
     command.args(["sql", "db", "--format", "csv", "-c", &script]).current_dir(folder);
     command.envs([
-        ("VEILQL_PASSPHRASE", PASSPHRASE),
+        ("VEILQL_PASSPHRASE", key),
         ("VEILQL_KEYRING", "keys"),
         ("VEILQL_STATE", "pins"),
     ]);

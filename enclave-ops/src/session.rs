@@ -59,28 +59,38 @@ impl Planned {
         let in_cluster = job.assignment.is_some();
         let state = session(template, job.settings, in_cluster, memory, spills.clone())?;
         let (plan, subplans) = (std::mem::take(&mut job.plan), std::mem::take(&mut job.shared));
-        let has_key_filters = !in_cluster && !job.settings.frugal;
+        let is_frugal = job.settings.frugal;
+        let rules = Rules { is_frugal, has_key_filters: !in_cluster && !is_frugal };
         let sources = Arc::new(Sources::new(job, host, &lease, resolver_bytes));
         let mut shared = Vec::new();
         for plan in &subplans {
-            let plan = physical_plan(plan, &state, &sources, has_key_filters).await?;
+            let plan = physical_plan(plan, &state, &sources, rules).await?;
             let rows = Arc::new(SharedRows::new(shared.len(), optimizer::estimate(&plan)));
             lock(&sources.shared).push(rows.clone());
             shared.push((rows, plan));
         }
-        let plan = physical_plan(&plan, &state, &sources, has_key_filters).await?;
+        let plan = physical_plan(&plan, &state, &sources, rules).await?;
         Ok(Self { plan, shared, state, sources, spills })
     }
+}
+
+#[derive(Clone, Copy)]
+struct Rules {
+    is_frugal: bool,
+    has_key_filters: bool,
 }
 
 async fn physical_plan(
     plan: &[u8],
     state: &SessionState,
     sources: &Arc<Sources>,
-    has_key_filters: bool,
+    Rules { is_frugal, has_key_filters }: Rules,
 ) -> Result<Plan> {
-    let plan = prepare(&decode(plan, state, sources.clone())?, state).await?;
-    windows::by_partition(if has_key_filters { optimizer::add_key_filters(plan)? } else { plan })
+    let plan = decode(plan, state, sources.clone())?;
+    let plan =
+        prepare(&if is_frugal { windows::without_views(plan)? } else { plan }, state).await?;
+    let plan = if has_key_filters { optimizer::add_key_filters(plan)? } else { plan };
+    windows::counting_texts(windows::by_partition(plan)?)
 }
 
 /// A session whose caches and spill files end with the job.

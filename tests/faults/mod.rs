@@ -24,7 +24,7 @@ const SPLITS: usize = 5;
 const UPDATE: &str = "UPDATE t SET v = v + 1 WHERE k <= 3";
 /// No part of it alone gives the contents that the whole does.
 const TRANSACTION: &str =
-    "BEGIN; UPDATE t SET v = v + 1 WHERE k <= 3; CREATE TABLE moved AS FROM t WHERE k = 10;
+    "BEGIN; UPDATE t SET v = v + 1 WHERE k <= 3; CREATE TABLE moved AS SELECT * FROM t WHERE k = 10;
     DELETE FROM t WHERE k = 10; INSERT INTO t SELECT k + 1, v * 5 FROM moved; COMMIT";
 /// The host filters and groups, so tokens under mixed keys would show.
 const CONTENTS: &str =

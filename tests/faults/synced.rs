@@ -26,5 +26,5 @@ async fn each_file_is_synced_before_it_is_named_and_its_folder_before_the_next()
     }
     assert_eq!(due, None);
     let first = |part| named.iter().position(|name| name.contains(part)).unwrap();
-    assert!(first("/keyring") < first("/manifests/") && first("/state") < first("/data/"));
+    assert!(first("/keyring") < first("/manifests/") && first("/state") < first(".sealed"));
 }

@@ -48,7 +48,9 @@ fn files_are_joined_by_column_name_and_settle_each_others_dates() {
     let all = "day,n,extra\n2024-02-01,1.0,\n2024-02-13,2.5,x\n2024-02-14,3.0,\n";
     assert_eq!(scratch.sql("SELECT * FROM t ORDER BY n").out, all);
 
-    scratch.sql("COPY t FROM 'day1.csv'").failed(1, "--date-format");
+    scratch
+        .sql("CREATE TABLE u (day DATE, n INT); COPY u FROM 'day1.csv'")
+        .failed(1, "--date-format");
     scratch.sql("COPY t FROM 'day1.csv' (FORMAT csv, HEADER, date_format 'mdy')").succeeded();
     assert_eq!(scratch.sql("SELECT min(day) AS d FROM t").out, "d\n2024-01-02\n");
 }

@@ -138,7 +138,7 @@ async fn an_ambiguous_file_is_refused_with_the_option_that_settles_it() {
         ),
         (
             b"name,n\nTotal,5\n",
-            "line 2 looks like a row of totals; if it is data, give option `text` name",
+            "line 2 looks like a row of totals: option `skip_footer` leaves out the last lines; if it is data, give option `text` name",
             "text=name",
             "Total|5",
         ),

@@ -63,9 +63,9 @@ async fn queries_and_loads_at_once_give_right_answers_in_flat_memory() {
     let after = resident();
     assert!(warm.iter().zip(&after).all(|(warm, after)| *after < warm + 64), "{warm:?}, {after:?}");
 
-    // No load was lost or committed twice, and the log has each round's three reads and its load.
+    // No load was lost or committed twice, and the log has two entries for each of a round's calls.
     let rounds = usize::try_from(CLIENTS * (WARM_UP_ROUNDS + ROUNDS)).unwrap();
     let history = scratch.open().await.history().await.unwrap();
     assert_eq!(history.iter().filter(|commit| commit.rows == Some(10)).count(), rounds);
-    assert_eq!(scratch.run(&["audit", "db"]).succeeded().out.lines().count(), 4 * rounds);
+    assert_eq!(scratch.run(&["audit", "db"]).succeeded().out.lines().count(), 8 * rounds);
 }
