@@ -60,3 +60,16 @@ pub fn open_splits(list: SplitList, keys: &ColumnKeys) -> Result<Vec<Arc<Split>>
     }
     Ok(splits.into_iter().map(Arc::new).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whoever_can_open_a_part_cannot_write_another() {
+        let (part, stored) = seal_part(Id([1; 16]), b"true");
+        assert_eq!(open_part(&part, &stored).unwrap(), b"true");
+        let forged = Secret(part.key).seal_once(PART, &part.id.0, &pad(b"false"));
+        assert!(open_part(&part, &[&stored[..HEADER_BYTES], &forged].concat()).is_err());
+    }
+}

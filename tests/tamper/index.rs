@@ -90,7 +90,8 @@ async fn the_index_of_an_earlier_version_does_not_stand_in() {
         (path, [&stored[..start], &stored[end..]].map(<[u8]>::to_vec), stored[start..end].to_vec())
     };
     let (_, _, old) = index();
-    rows(&database, "UPDATE t SET body = 'urgent' WHERE n = 7").await;
+    // So many rows are changed in their split.
+    rows(&database, "UPDATE t SET body = if(n = 7, 'urgent', body)").await;
     let (path, [before, after], new) = index();
     assert_eq!(old.len(), new.len());
 

@@ -22,7 +22,7 @@ VARIABLE = "VEILQL_REMOVED_CHECK"
 # In this order, by the name of the test binary. The enclave image is not rebuilt.
 TESTS = [
     ("suite", ["tamper::", "--skip", "emulated", "--skip", "at_random", "--skip", "listed"]),
-    ("suite", ["commits::", "upkeep::", "format::"]),
+    ("suite", ["commits::", "upkeep::", "format::", "records::past"]),
     ("veilql", []),
     ("veilql_cryptoboxes", []),
     ("veilql_protocol", []),

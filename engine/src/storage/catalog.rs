@@ -174,8 +174,11 @@ impl Catalog {
                 }
                 None => standing.map(drop)?,
             }
-            for seen in pin.into_iter().chain(floor) {
-                self.history.check_descent(&newest, seen).await?;
+            if let Some(pin) = pin {
+                self.history.check_descent(&newest, pin).await?;
+            }
+            if let Some(floor) = floor {
+                self.history.check_descent(&newest, floor).await?;
             }
             if pin == Some(newest.pin()) || self.pins.advance(database, pin, newest.pin())? {
                 return Ok(newest.clone());
