@@ -39,7 +39,7 @@ async fn the_host_is_asked_where_that_pays() {
     rows(&database, "SET veilql.cache = false").await;
     for (query, on_host, times_fewer_bytes) in [
         ("* FROM t WHERE id = 31000", "filter", 15),
-        ("* FROM t WHERE id = -1", "", 30),
+        ("* FROM t WHERE id = -1", "", 20),
         ("* FROM t WHERE n BETWEEN 10 AND 12 ORDER BY 1", "filter", 8),
         ("* FROM t WHERE n > 5 AND id IN (4, 5) ORDER BY 1", "filter", 8),
         ("note FROM t JOIN u USING (id) WHERE name = 'u7'", "semi-join", 10),

@@ -61,6 +61,28 @@ impl Reader {
         Manifest { keys: keys.unwrap(), tables: tables.unwrap(), ..Manifest::default() }
     }
 
+    /// All that the statistics of the first table have.
+    pub fn bounds(&self, scratch: &Scratch) -> Vec<(i128, i128)> {
+        let contents = stored_value(scratch, &field(&self.root, "contents").as_array().unwrap()[0]);
+        let mut records = Vec::new();
+        for run in field(&contents, "splits").as_array().unwrap() {
+            for (id, sealed) in field(&stored_value(scratch, run), "statistics").as_map().unwrap() {
+                records.extend(open(
+                    &self.key("column key", bytes(id)),
+                    "statistics",
+                    &[],
+                    bytes(sealed),
+                ));
+            }
+        }
+        records
+            .as_chunks()
+            .0
+            .iter()
+            .filter_map(|it| ColumnStatistics::from_bytes(it).bounds)
+            .collect()
+    }
+
     /// Stores the newest manifest again with the splits of `manifest`, and forgets the pin.
     pub fn replace(&self, scratch: &Scratch, manifest: &Manifest) {
         self.replace_as(&self.master, scratch, manifest);

@@ -36,8 +36,8 @@ fn each_mode_can_be_repeated_and_the_history_says_what_happened() {
     load(&["narrow.csv", "--mode", "upsert", "--key", "id"]).failed(1, "no column v");
     load(&["monday.csv", "--mode", "upsert", "--key", "id"]).failed(1, "the key id = \"1\"");
     load(&["monday.csv", "--mode", "upsert", "--key", "absent"]).failed(1, "no column absent");
-    load(&["monday.csv", "--mode", "upsert"]).failed(2, "--key");
-    load(&["monday.csv", "--key", "id"]).failed(1, "no other mode");
+    load(&["monday.csv", "--mode", "upsert"]).failed(1, "needs --key");
+    load(&["monday.csv", "--key", "id"]).failed(1, "a key is for an upsert");
     load(&["monday.csv", "--batch-id", ""]).failed(1, "is empty");
     load(&["bad.csv", "--mode", "replace", "--batch-id", "bad"]).failed(1, "ten");
     assert_eq!(scratch.sql(ALL).out, format!("id,part,v\n{monday}"));

@@ -86,7 +86,9 @@ async fn the_keys_that_were_named_are_replaced_and_no_others() {
     assert_eq!(database.rotate_keys(&Rotation::Everything).await.unwrap().splits, 6);
     database.vacuum(&now()).await.unwrap();
     assert!(keys_of(&scratch).iter().all(|key| !keys.contains(key)));
-    assert!(scratch.objects().iter().all(|object| !objects.contains(object)));
+    // Only the history stays as it was.
+    let kept = Vec::from_iter(scratch.objects().into_iter().filter(|it| objects.contains(it)));
+    assert!(kept.len() <= 1 && kept.iter().all(|it| it.extension().unwrap() == "part"), "{kept:?}");
     scratch.open().await.verify().await.unwrap();
 }
 

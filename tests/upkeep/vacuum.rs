@@ -36,9 +36,7 @@ async fn a_deleted_row_stays_for_the_retention_time_and_then_leaves_no_trace() {
     // Statistics and keys are in manifests, so each that is left is opened.
     let copy = scratch.copy();
     for manifest in copy.manifests().iter().rev() {
-        let splits = Reader::of(&copy).manifest().tables.remove(0).splits;
-        let bounds: Vec<_> = splits.iter().map(|it| it.columns[0].statistics.bounds).collect();
-        assert_eq!(bounds, [Some((1, 2))]);
+        assert_eq!(Reader::of(&copy).bounds(&copy), [(1, 2)]);
         std::fs::remove_file(manifest).unwrap();
     }
 
