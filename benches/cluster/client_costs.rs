@@ -23,11 +23,12 @@ pub async fn of_jobs(store: &Path, local: Options, emulated: Options, scheduler:
     let local = Database::open(store, &local.split_rows(1)).await.unwrap();
     let watched = Watched::at(scheduler);
     let database = Database::open(store, &emulated.own_cluster(watched.clone())).await.unwrap();
+    database.sql("SET veilql.shuffle = 'ordinary'").await.unwrap();
     println!(
         "\n| Splits | Tasks | Job | Before it is submitted | Reports | Their check | Whole query |"
     );
     println!("|---|---|---|---|---|---|---|");
-    for splits in [64, 512, 4096, 8192] {
+    for splits in [64, 512, 4096] {
         let table = format!(
             "CREATE TABLE t{splits} AS SELECT v AS k, v AS a, v AS b FROM range({splits}) r(v)"
         );

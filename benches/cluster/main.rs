@@ -1,6 +1,6 @@
 //! The private shuffle beside the ordinary one, and the client's costs, on a scheduler and two
 //! executors with emulated enclaves. It needs the image that `edp-runner/build-enclave` makes. The argument
-//! `client` leaves out the shuffles.
+//! `million` runs only the plan over a million splits.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a benchmark fails")]
 
@@ -32,11 +32,12 @@ async fn main() {
     let _executors = [(); 2].map(|()| Node::start(folder.path(), &executor));
 
     let emulated = options.clone().placement(Placement::Emulated).danger_trust_emulated();
-    if !std::env::args().any(|argument| argument == "client") {
+    if !std::env::args().any(|argument| argument == "million") {
         shuffles::compare(&local, &path("db"), &emulated.clone().cluster(&scheduler.address)).await;
+        client_costs::of_jobs(&path("db"), options.clone(), emulated.clone(), &scheduler.address)
+            .await;
+        client_costs::of_a_quote();
     }
-    client_costs::of_jobs(&path("db"), options.clone(), emulated.clone(), &scheduler.address).await;
-    client_costs::of_a_quote();
     million_splits::plan(&path("db"), options, emulated, &scheduler.address).await;
 }
 

@@ -25,6 +25,7 @@ pub async fn plan(store: &Path, local: Options, emulated: Options, scheduler: &s
 
     let (watched, start) = (Watched::at(scheduler), Instant::now());
     let database = Database::open(store, &emulated.own_cluster(watched.clone())).await.unwrap();
+    database.sql("SET veilql.shuffle = 'ordinary'").await.unwrap();
     let (opened, start) = (start.elapsed(), Instant::now());
     let error = database.sql("SELECT sum(a), sum(b) FROM huge GROUP BY k % 10").await.unwrap_err();
     let seen = *lock(&watched.seen);
