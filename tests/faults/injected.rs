@@ -61,6 +61,7 @@ async fn fail_each_call(work: Work) {
             }
             if calls.load(Ordering::Relaxed) <= turn {
                 assert!(turn >= 2, "{trial}");
+                println!("{work:?}, {failure:?}: {turn} calls");
                 break;
             }
         }

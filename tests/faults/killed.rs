@@ -24,8 +24,17 @@ fn start(template: &Template, copy: &Scratch, work: Work) -> Child {
 
 #[tokio::test]
 async fn the_database_is_the_old_or_the_new_and_no_crash_looks_like_tampering() {
+    kill_during(&[Work::Load, Work::Update, Work::Rotation, Work::Vacuum]).await;
+}
+
+#[tokio::test]
+async fn a_transaction_is_all_or_nothing() {
+    kill_during(&[Work::Transaction]).await;
+}
+
+async fn kill_during(works: &[Work]) {
     let template = Template::new().await;
-    for work in [Work::Load, Work::Update, Work::Transaction, Work::Rotation, Work::Vacuum] {
+    for &work in works {
         let copy = template.scratch.copy();
         let (mut whole, started) = (start(&template, &copy, work), Instant::now());
         assert!(whole.wait().unwrap().success());

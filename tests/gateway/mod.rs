@@ -5,6 +5,7 @@ mod crowd;
 mod failures;
 mod roles;
 mod stock_clients;
+mod transactions;
 mod views;
 
 use arrow::array::RecordBatch;
