@@ -20,6 +20,7 @@ mod fuzz;
 mod gateway;
 mod layout;
 mod leakage;
+mod library;
 mod limits;
 mod memory;
 mod plans;

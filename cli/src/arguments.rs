@@ -145,7 +145,7 @@ impl StageFlags {
                 Placement::Emulated
             }
         };
-        Ok(options.placement(placement).enclave_runner(std::env::current_exe()?))
+        Ok(options.placement(placement).enclave_runner(enclave_runner()?))
     }
 }
 
@@ -156,6 +156,11 @@ impl HostedStageFlags {
         let options = self.cluster.iter().fold(options, Options::cluster);
         Ok(if self.danger_trust_emulated { options.danger_trust_emulated() } else { options })
     }
+}
+
+/// Without the loader, this program can still use an enclave that a host runs.
+pub fn enclave_runner() -> io::Result<PathBuf> {
+    if cfg!(feature = "enclave") { std::env::current_exe() } else { Ok(PathBuf::new()) }
 }
 
 pub fn prompt(question: &str, confirm: bool) -> io::Result<String> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use veilql::{Database, Options};
-use veilql_edp_runner::{Aesm, Isolation, Pccs, measure, platform};
+use veilql_edp_runner::measure;
 
 use crate::failure::Failure;
 use crate::terminal::say;
@@ -26,6 +26,7 @@ pub enum EnclaveCommand {
         state: Option<PathBuf>,
     },
     /// Run an image for a parent on standard input
+    #[cfg(feature = "enclave")]
     #[command(hide = true)]
     Run {
         image: PathBuf,
@@ -53,7 +54,9 @@ impl EnclaveCommand {
                 say!("accepted platform {ppid}");
                 Ok(())
             }
+            #[cfg(feature = "enclave")]
             Self::Run { image, threads, hardware } => {
+                use veilql_edp_runner::Isolation;
                 let isolation = if hardware { Isolation::Hardware } else { Isolation::Emulated };
                 veilql_edp_runner::run(&image, threads, isolation).map_err(Failure::other)
             }
@@ -62,7 +65,9 @@ impl EnclaveCommand {
 }
 
 /// Lists all that an attested enclave needs, and fails if any of it is missing.
+#[cfg(feature = "enclave")]
 pub async fn doctor() -> Result<(), Failure> {
+    use veilql_edp_runner::{Aesm, Pccs, platform};
     let image = Options::new().enclave_image_path();
     let collateral = async { Pccs::from_environment()?.check().await };
     let of_machine = [

@@ -3,7 +3,6 @@
 use std::io;
 use std::ops::Range;
 use std::path::Path;
-use std::process::ExitCode;
 
 use console::{measure_text_width, truncate_str};
 use veilql::ErrorKind;
@@ -48,19 +47,20 @@ impl Failure {
         Self::Engine(error, place.map(|place| excerpt(script, place, file).into()))
     }
 
-    pub fn report(self) -> ExitCode {
+    /// Returns the exit status.
+    pub fn report(self) -> u8 {
         let (error, excerpt) = match self {
             Self::Engine(error, excerpt) => (error, excerpt),
             Self::Other(message) => {
                 say!("error: {}", with_flags(&message));
-                return ExitCode::FAILURE;
+                return 1;
             }
             Self::Busy(message) => {
                 say!("error: {message}");
-                return ExitCode::from(4);
+                return 4;
             }
             // Later statements have not run, so this is no success; the shell's own status for it.
-            Self::ClosedPipe => return ExitCode::from(141),
+            Self::ClosedPipe => return 141,
         };
         let (status, kind) = match error.kind() {
             ErrorKind::Integrity => (3, "integrity check failed: "),
@@ -72,7 +72,7 @@ impl Failure {
             None => say!("error: {kind}{}", with_flags(&error.to_string())),
         }
         error.remedy().into_iter().for_each(|remedy| say!("help: {}", with_flags(remedy)));
-        ExitCode::from(status)
+        status
     }
 }
 
@@ -100,6 +100,7 @@ impl From<veilql::Error> for Failure {
     }
 }
 
+#[cfg(feature = "tpcds")]
 impl From<veilql_tpcds::Error> for Failure {
     fn from(error: veilql_tpcds::Error) -> Self {
         match error {

@@ -112,7 +112,7 @@ impl Enclave {
             }
         };
         let options = image.into_iter().fold(Options::new(), Options::enclave_image);
-        let (runner, image) = (std::env::current_exe()?, options.enclave_image_path()?);
+        let (runner, image) = (crate::arguments::enclave_runner()?, options.enclave_image_path()?);
         let supervisor = Supervisor::new(runner, image, threads, isolation);
         if quote { supervisor.and_then(Supervisor::quoting) } else { supervisor }
             .map_err(Failure::other)

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use veilql::command::{Progress, STANDARD_INPUT, check_reading};
-use veilql::{LoadMode, LoadOptions, RejectLimit};
+use veilql::command::{STANDARD_INPUT, check_reading};
+use veilql::{LoadMode, LoadOptions, Progress, RejectLimit};
 
 use crate::arguments::{Consent, Target};
 use crate::failure::Failure;
@@ -18,7 +18,7 @@ pub struct Load {
     #[command(flatten)]
     target: Target,
     table: String,
-    /// CSV, TSV, JSON Lines, Parquet or Arrow, gzipped or not; a pattern; or - for standard input
+    /// CSV, TSV, JSON, .xlsx, Parquet or Arrow, gzipped or not; a pattern; or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Protections for a new table, as 'id=det(person),age=ope,note=keywords'; other columns are sealed
@@ -67,6 +67,9 @@ enum Mode {
 #[derive(Args)]
 #[command(next_help_heading = "Reading text files (most are found from the files, unless given)")]
 pub struct Reading {
+    /// Which of a workbook's sheets, if several have values
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
     /// The separator: one character, or 'tab'
     #[arg(long, value_name = "CHARACTER", value_parser = checked("delimiter"))]
     delimiter: Option<String>,
@@ -105,6 +108,7 @@ pub struct Reading {
 impl Reading {
     pub fn given(&self) -> Vec<(String, String)> {
         let single = [
+            ("sheet", &self.sheet),
             ("delimiter", &self.delimiter),
             ("null", &self.null),
             ("encoding", &self.encoding),

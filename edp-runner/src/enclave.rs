@@ -2,12 +2,9 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+use std::process::Child;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -15,30 +12,18 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::{AbortHandle, Abortable};
 use sha2::{Digest, Sha256};
-use socket2::SockRef;
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::link::{EnclaveCall, HostCall, Link};
 use veilql_protocol::stage::{HostPort, Offer, Owner, TrustedStage};
 use veilql_protocol::{Fault, Id, lock};
 
-use crate::Isolation;
-
-/// Each read leaves the enclave, so as much as the kernel allows should be waiting for it.
-const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+use crate::launch::Launch;
 
 type Jobs = Arc<Mutex<HashMap<u64, RunningJob>>>;
 
 struct RunningJob {
     port: Arc<dyn HostPort>,
     requests: Vec<AbortHandle>,
-}
-
-pub(crate) struct Launch {
-    /// The `veilql` program.
-    pub runner: PathBuf,
-    pub image: PathBuf,
-    pub threads: u32,
-    pub isolation: Isolation,
 }
 
 /// An enclave in a child process. It serves any number of its owner's jobs, and ends when dropped.
@@ -53,41 +38,10 @@ pub struct Enclave {
 impl Enclave {
     /// Starts `runner enclave run IMAGE --threads N`, with a socket as its standard input.
     /// Must be called inside a Tokio runtime, which then serves the enclave's requests.
-    pub(crate) fn start(
-        Launch { runner, image, threads, isolation }: &Launch,
-        owner: Owner,
-    ) -> Result<Self, Fault> {
-        let start = || {
-            let (ours, theirs) = UnixStream::pair()?;
-            for socket in [&ours, &theirs] {
-                SockRef::from(socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-            }
-            let mut writer = ours.try_clone()?;
-            writer.write_all(&owner.0)?;
-            let child = Command::new(runner)
-                .args(["enclave", "run", "--threads", &threads.to_string()])
-                .args((*isolation == Isolation::Hardware).then_some("--hardware"))
-                .arg("--")
-                .arg(image)
-                // The runner is the host's: it gets no passphrase from the environment.
-                .env_clear()
-                .envs(
-                    ["PATH", "LD_LIBRARY_PATH"]
-                        .iter()
-                        .filter_map(|name| Some((name, std::env::var_os(name)?))),
-                )
-                .stdin(OwnedFd::from(theirs))
-                .stdout(Stdio::null())
-                // Ctrl-C is for the shell. The runner ends when its socket closes.
-                .process_group(0)
-                .spawn()?;
-            io::Result::Ok((child, ours, writer))
-        };
-        let (child, reader, writer) = start().map_err(|error| {
-            Fault::unavailable(format!(
-                "cannot start the enclave's runner, {}: {error}",
-                runner.display()
-            ))
+    pub(crate) fn start(launch: &Launch, owner: Owner) -> Result<Self, Fault> {
+        let (child, reader, writer) = launch.spawn(owner).map_err(|error| {
+            let runner = launch.runner.display();
+            Fault::unavailable(format!("cannot start the enclave's runner, {runner}: {error}"))
         })?;
 
         let enclave = Self {

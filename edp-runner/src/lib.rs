@@ -9,17 +9,22 @@ mod emulator;
 mod enclave;
 #[cfg(all(feature = "loader", target_os = "linux", target_arch = "x86_64"))]
 mod entry;
+mod launch;
 #[cfg(all(feature = "loader", target_os = "linux", target_arch = "x86_64"))]
 mod loader;
+#[cfg(feature = "quotes")]
 mod pccs;
 pub mod platform;
+#[cfg(feature = "quotes")]
 mod quoter;
 mod supervisor;
 
 pub use enclave::{Enclave, measure};
 #[cfg(all(feature = "loader", target_os = "linux", target_arch = "x86_64"))]
 pub use loader::run;
+#[cfg(feature = "quotes")]
 pub use pccs::Pccs;
+#[cfg(feature = "quotes")]
 pub use quoter::{Aesm, Quoter};
 pub use supervisor::Supervisor;
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use veilql_protocol::stage::{Offer, Owner};
 use veilql_protocol::{Fault, Id, lock};
 
-use crate::enclave::Launch;
-use crate::{Enclave, Isolation, Quoter, platform};
+use crate::launch::Launch;
+use crate::{Enclave, Isolation, platform};
 
 /// A database's owner changes with its master key, and the last one's jobs may still be on their way.
 const MOST_ENCLAVES: usize = 2;
@@ -15,7 +15,8 @@ const MOST_ENCLAVES: usize = 2;
 /// Starts an enclave for an owner's first job, keeps it for the next, and starts another if it dies.
 pub struct Supervisor {
     launch: Launch,
-    quoter: Option<Quoter>,
+    #[cfg(feature = "quotes")]
+    quoter: Option<crate::Quoter>,
     /// The one that was started last comes first.
     running: Mutex<Vec<Arc<Enclave>>>,
 }
@@ -28,8 +29,18 @@ impl Supervisor {
         threads: u32,
         isolation: Isolation,
     ) -> Result<Self, Fault> {
+        if runner.as_os_str().is_empty() {
+            return Err(Fault::unavailable(
+                "this build cannot run an enclave: it lacks the feature `enclave`",
+            ));
+        }
         let launch = Launch { runner, image, threads, isolation };
-        let supervisor = Self { launch, quoter: None, running: Mutex::default() };
+        let supervisor = Self {
+            launch,
+            #[cfg(feature = "quotes")]
+            quoter: None,
+            running: Mutex::default(),
+        };
         if isolation == Isolation::Emulated {
             return Ok(supervisor);
         }
@@ -41,7 +52,12 @@ impl Supervisor {
 
     /// Has each offer quoted. Intel's quoting enclave refuses an emulator's reports.
     pub fn quoting(self) -> Result<Self, Fault> {
-        Ok(Self { quoter: Some(Quoter::from_environment()?), ..self })
+        #[cfg(feature = "quotes")]
+        return Ok(Self { quoter: Some(crate::Quoter::from_environment()?), ..self });
+        #[cfg(not(feature = "quotes"))]
+        Err(Fault::unavailable(
+            "this build cannot use this machine's SGX: it lacks the feature `sgx`",
+        ))
     }
 
     /// Invites one job. `nonce` is the client's, and makes the evidence fresh. Must be called inside
@@ -63,10 +79,11 @@ impl Supervisor {
     }
 
     async fn offer_of(&self, enclave: &Enclave, nonce: Id) -> Result<Offer, Fault> {
-        match &self.quoter {
-            Some(quoter) => quoter.quoted_offer(enclave, nonce).await,
-            None => enclave.offer(nonce, &[]).await,
+        #[cfg(feature = "quotes")]
+        if let Some(quoter) = &self.quoter {
+            return quoter.quoted_offer(enclave, nonce).await;
         }
+        enclave.offer(nonce, &[]).await
     }
 
     fn enclave_of(&self, owner: Owner) -> Result<Arc<Enclave>, Fault> {

@@ -10,6 +10,7 @@ use veilql_dialect::syntax::did_you_mean;
 use veilql_exec::error_text::{self, Position, Subject};
 use veilql_protocol::{Fault, FaultKind};
 
+/// A value, or VeilQL's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -22,6 +23,7 @@ pub struct Error {
     remedy: Option<String>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     pub(crate) place: Option<Place>,
+    breaks_constraint: bool,
 }
 
 /// Where in a statement an error is.
@@ -49,13 +51,22 @@ pub enum ErrorKind {
     Unavailable,
     /// The caller's role does not allow it.
     Denied,
+    /// [`Database::cancel`](crate::Database::cancel) stopped it.
+    Cancelled,
     /// A bug in VeilQL.
     Internal,
 }
 
 impl Error {
+    /// Whose fault it is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether a statement's row broke a key, a CHECK, NOT NULL or a length. The kind is then
+    /// [`ErrorKind::Invalid`].
+    pub fn breaks_constraint(&self) -> bool {
+        self.breaks_constraint
     }
 
     /// What might put it right, where that is known and the text does not say.
@@ -72,7 +83,7 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
         let message = message.to_string().replace('\t', " ");
         let message = message.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}");
-        Self { kind, message, remedy: None, source: None, place: None }
+        Self { kind, message, remedy: None, source: None, place: None, breaks_constraint: false }
     }
 
     fn caused_by(self, cause: impl Into<Cause>) -> Self {
@@ -137,6 +148,10 @@ impl Error {
         Self::new(ErrorKind::Invalid, message.into())
     }
 
+    pub(crate) fn violation(message: String) -> Self {
+        Self { breaks_constraint: true, ..Self::invalid(message) }
+    }
+
     pub(crate) fn no_table(name: &str) -> Self {
         Self::invalid(format!("there is no table {name}"))
     }
@@ -167,8 +182,8 @@ impl Error {
 
     /// Puts `context` before the message. A place may be in another text, and is dropped.
     pub(crate) fn within(self, context: impl Display) -> Self {
-        let message = format!("{context}: {}", self.message);
-        Self { remedy: self.remedy, source: self.source, ..Self::new(self.kind, message) }
+        let Self { message, .. } = Self::new(self.kind, format!("{context}: {}", self.message));
+        Self { message, place: None, ..self }
     }
 }
 

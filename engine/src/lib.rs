@@ -25,6 +25,7 @@
 //! VeilQL's own, and dropping a future cancels it.
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 // In the order of a statement's way. Each module uses only those after it, as a test checks.
 mod api;
@@ -66,20 +67,42 @@ mod error;
 /// The version of Arrow that results and loads use.
 pub use arrow;
 
-pub use api::Database;
+/// The version of DataFusion that a [`Table`] is for.
+pub use datafusion;
+
+pub use api::{Database, Parameters, Prepared, Table, Transaction};
 #[doc(hidden)]
 pub use api::{command, service};
 pub use error::{Error, ErrorKind, Result};
 pub use keyring::{KeySlot, SlotKind};
 pub use options::{Options, Placement};
-pub use output::{Answer, Attestation, ClusterWork, ExecutorWork, Integrity, Output, Receipt};
+pub use output::{
+    Answer, Attestation, ClusterWork, Delivery, ExecutorWork, Integrity, Output, Receipt,
+};
 pub use spool::Batches;
-pub use sql::{LoadMode, LoadOptions, statements};
+pub use sql::{LoadMode, LoadOptions, Relation, statements};
 pub use upkeep::{
     Audit, Backup, Commit, Compacted, Restored, Rotated, Rotation, Upgraded, VacuumOptions,
     Vacuumed,
 };
-pub use veilql_files::read::RejectLimit;
+pub use veilql_files::read::{Progress, RejectLimit};
+
+/// Runs an example in the docs on an empty database.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! doc_example {
+    ($database:ident { $($body:tt)* }) => {
+        let folder = tempfile::tempdir().unwrap();
+        let [store, keyring, state] = ["db", "keys", "pins"].map(|name| folder.path().join(name));
+        let options = $crate::Options::new().passphrase("correct horse").keyring(keyring).state(state);
+        let example = async {
+            let $database = $crate::Database::create(store, &options).await?;
+            $($body)*
+            Ok::<_, Box<dyn std::error::Error>>(())
+        };
+        tokio::runtime::Runtime::new().unwrap().block_on(example).unwrap();
+    };
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

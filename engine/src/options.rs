@@ -71,6 +71,7 @@ pub struct Options {
 }
 
 impl Options {
+    /// The defaults, under which keys and pins are found as the command finds them.
     pub fn new() -> Self {
         Self::default()
     }
@@ -159,6 +160,7 @@ impl Options {
         self
     }
 
+    /// Where the trusted stage runs: by default, in this process.
     pub fn placement(mut self, placement: Placement) -> Self {
         self.placement = placement;
         self
@@ -355,7 +357,7 @@ fn client_file(
 }
 
 fn user_folder((name, under_home): (&str, &str)) -> Option<PathBuf> {
-    Some(variable(name).or_else(|| Some(variable("HOME")?.join(under_home)))?.join("veilql"))
+    Some(variable(name).or_else(|| Some(std::env::home_dir()?.join(under_home)))?.join("veilql"))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::error::ArrowError;
+use futures::stream::{self, BoxStream, StreamExt};
 use serde::Serialize;
 use veilql_protocol::stage::{Account, SplitOutcome};
 
-use crate::{Batches, Placement, Result};
+use crate::{Batches, Placement, Result, runtime};
 
 /// How a selection of the host's is checked.
 const CHECK: &str = "counted and rechecked";
@@ -18,18 +20,59 @@ const CHECK: &str = "counted and rechecked";
 pub struct Output<B = Vec<RecordBatch>> {
     /// `None` for a statement that returns no rows, such as CREATE TABLE.
     pub schema: Option<SchemaRef>,
+    /// The rows.
     pub batches: B,
     /// How many rows a statement or a load added, changed or deleted.
     pub rows_written: Option<u64>,
     /// What was assumed on the user's behalf, for them to read.
     pub notices: Vec<String>,
+    /// How far they were checked, and what that cost.
     pub receipt: Receipt,
 }
 
 /// An [`Output`] whose rows need not fit in memory.
 pub type Answer = Output<Batches>;
 
+impl From<Output> for Answer {
+    fn from(Output { schema, batches, rows_written, notices, receipt }: Output) -> Self {
+        Self { schema, batches: batches.into(), rows_written, notices, receipt }
+    }
+}
+
+/// An item of [`Answer::into_stream`].
+#[derive(Clone, Debug)]
+pub enum Delivery {
+    /// The next rows.
+    Rows(RecordBatch),
+    /// The last item, once every row has been given.
+    Receipt(Box<Receipt>),
+}
+
 impl Answer {
+    /// Its batches, and then its receipt. It blocks no thread.
+    pub fn into_stream(self) -> BoxStream<'static, Result<Delivery>> {
+        let rows = self.batches.iter().map(|batch| batch.map(Delivery::Rows));
+        let all = rows.chain([Ok(Delivery::Receipt(self.receipt.into()))]);
+        let next = |mut all: Box<dyn Iterator<Item = Result<Delivery>> + Send>| {
+            runtime::run(async {
+                runtime::blocking(move || Ok(all.next().transpose()?.map(|it| (it, all)))).await
+            })
+        };
+        stream::try_unfold(Box::new(all) as _, next).boxed()
+    }
+
+    /// Its batches, for code that takes Arrow's own reader. That may block to read a file.
+    pub fn reader(&self) -> impl RecordBatchReader + Send + use<> {
+        let batches = self
+            .batches
+            .iter()
+            .map(|it| it.map_err(|error| ArrowError::ExternalError(error.into())));
+        RecordBatchIterator::new(
+            batches,
+            self.schema.clone().unwrap_or_else(|| Schema::empty().into()),
+        )
+    }
+
     /// Reads all the rows into memory.
     pub fn collect(self) -> Result<Output> {
         let Self { schema, batches, rows_written, notices, receipt } = self;
@@ -50,6 +93,7 @@ impl Answer {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Receipt {
+    /// How far the answer can be relied on.
     pub integrity: Integrity,
     /// Where the trusted stage is. Under [`Placement::Emulated`] the receipt proves nothing.
     pub enclave: Placement,
@@ -77,11 +121,15 @@ pub struct Receipt {
     pub columns_read: Vec<String>,
     /// What this process got from the host, or read from a folder or a bucket, manifests aside.
     pub bytes_to_client: u64,
+    /// The rows that its scans, or the host, gave it.
     pub rows_to_trusted_stage: u64,
+    /// What it set aside, sealed, for lack of memory.
     pub bytes_spilled: u64,
     /// The splits of the trusted stage's own scans, by what became of them.
     pub splits_read: u64,
+    /// Those that were ruled out, or answered without being read.
     pub splits_pruned: u64,
+    /// Those that an operator such as LIMIT had no use for.
     pub splits_abandoned: u64,
     /// What a cluster did, if one ran the statement.
     pub cluster: Option<ClusterWork>,
@@ -218,6 +266,7 @@ impl std::fmt::Display for Receipt {
 pub struct ClusterWork {
     /// Each one that was given the keys.
     pub executors: Vec<ExecutorWork>,
+    /// Whether the shuffle hid its sizes from the host.
     pub private_shuffle: bool,
     /// Sealed bytes that passed between tasks, in the runs that were accepted.
     pub bytes_shuffled: u64,
@@ -227,12 +276,15 @@ pub struct ClusterWork {
     pub reruns_for_skew: u32,
 }
 
+/// One executor's part in a statement.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ExecutorWork {
     /// As the scheduler gave it.
     pub address: String,
+    /// Its enclave image's, in hexadecimal.
     pub measurement: Option<String>,
+    /// What its quote showed, if it is an SGX enclave.
     pub attestation: Option<Attestation>,
     /// How many of the accepted tasks its enclave ran.
     pub tasks: u64,
@@ -281,6 +333,7 @@ pub struct Attestation {
     pub lvi_hardened: bool,
 }
 
+/// How far an answer can be relied on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]

@@ -73,6 +73,11 @@ impl Session {
         Self::new(self.engine.clone(), self.planner.clone(), Caller::Client(role, log))
     }
 
+    /// Another for the same caller, with the default settings.
+    pub(crate) fn fresh(&self) -> Self {
+        Self::new(self.engine.clone(), self.planner.clone(), self.caller.clone())
+    }
+
     fn new(engine: Arc<Engine>, planner: SqlPlanner, caller: Caller) -> Self {
         let settings = Arc::new(SessionSettings::within(engine.limits, engine.memory_bytes).into());
         Self { engine, settings, temporary: Arc::default(), open: Arc::default(), planner, caller }
@@ -154,6 +159,14 @@ impl Session {
                 closed(session.record(&text, None).await, Err(error.clone())).await?;
             }
             description
+        })
+    }
+
+    pub(crate) fn is_write(&self, text: &str) -> Pending<bool> {
+        let (session, text) = (self.clone(), text.to_owned());
+        runtime::run(async move {
+            let manifest = session.view().await?.manifest().clone();
+            Ok(session.parse(&text, &manifest)?.access(&manifest).action != Action::Read)
         })
     }
 

@@ -29,6 +29,7 @@ pub struct Batches {
 }
 
 impl Batches {
+    /// Of all the batches.
     pub fn num_rows(&self) -> u64 {
         self.rows
     }

@@ -25,12 +25,14 @@ use crate::metadata::{self, unserved};
 use crate::statements::{Statement, encoded, receipt};
 use crate::upload::Upload;
 
-const ACTIONS: [(&str, &str); 6] = [
+const ACTIONS: [(&str, &str); 8] = [
     ("CreatePreparedStatement", "Plans a statement, and describes its parameters and result"),
     ("ClosePreparedStatement", "Does nothing: the gateway keeps no prepared statement"),
     ("CancelFlightInfo", "Discards a result. To stop a running statement, cancel its call"),
     ("BeginTransaction", "Starts a transaction, and gives its id"),
     ("EndTransaction", "Commits a transaction, or rolls it back"),
+    ("SetSessionOptions", "Changes this connection's settings, as SET does"),
+    ("GetSessionOptions", "Lists them"),
     ("CloseSession", "Discards this connection's settings, temporary tables and transactions"),
 ];
 /// A `CloseSessionResult` that says `CLOSED`; arrow-flight has no type for it.
@@ -205,6 +207,11 @@ async fn act(
             call.connection.into_iter().for_each(|key| call.gateway.connections.close(key));
             Ok(Some(SESSION_CLOSED.to_vec()))
         }
+        "SetSessionOptions" => {
+            let asked = Message::decode(action.body).map_err(malformed)?;
+            Ok(Some(call.set_session_options(asked).await?.encode_to_vec()))
+        }
+        "GetSessionOptions" => Ok(Some(call.session_options().await?.encode_to_vec())),
         "BeginTransaction" => Ok(Some(call.begin_transaction().await?.as_any().encode_to_vec())),
         "EndTransaction" => {
             let Command::ActionEndTransactionRequest(asked) = command(action.body)? else {

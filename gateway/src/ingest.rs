@@ -5,11 +5,12 @@ use arrow::error::ArrowError;
 use arrow_flight::sql::{CommandStatementIngest, TableExistsOption, TableNotExistOption};
 use tokio::sync::mpsc;
 use tonic::Status;
+use veilql::command::quoted;
 use veilql::service::Existing;
 use veilql::{Answer, LoadOptions};
 
 use crate::call::{Call, internal, malformed};
-use crate::metadata::{CATALOG, SCHEMA};
+use crate::metadata::{CATALOG, SCHEMA, is_own_schema};
 use crate::upload::Upload;
 
 pub(crate) async fn ingest(
@@ -31,7 +32,27 @@ pub(crate) async fn ingest(
     let options =
         if command.temporary { LoadOptions::new().temporary() } else { LoadOptions::new() };
     let session = call.session_for_ingest(command.transaction_id)?;
-    let store = call.run(session.ingest(command.table, batches, existing, options));
+    let replaces = command
+        .table_definition_options
+        .is_some_and(|it| it.if_exists() == TableExistsOption::Replace);
+    let store = call.run(async {
+        // To drop the old table and make the new is one commit.
+        let is_own_transaction = replaces && !session.is_in_transaction();
+        let session = if is_own_transaction { session.beside() } else { session };
+        if is_own_transaction {
+            session.sql("BEGIN", None).await?;
+        }
+        if replaces {
+            session.sql(&format!("DROP TABLE IF EXISTS {}", quoted(&command.table)), None).await?;
+        }
+        let loaded = session.ingest(command.table, batches, existing, options).await?;
+        if !is_own_transaction {
+            return Ok(loaded);
+        }
+        let mut committed = session.sql("COMMIT", None).await?;
+        committed.rows_written = loaded.rows_written;
+        Ok(committed)
+    });
     let receive = async move {
         loop {
             let batch = upload.batch().await?;
@@ -46,8 +67,7 @@ pub(crate) async fn ingest(
 }
 
 fn expectation(command: &CommandStatementIngest) -> Result<Existing, Status> {
-    let other = |given: &Option<String>, own| given.as_ref().is_some_and(|name| name != own);
-    if other(&command.catalog, CATALOG) || other(&command.schema, SCHEMA) {
+    if !is_own_schema(command.catalog.as_deref(), command.schema.as_deref()) {
         return Err(Status::not_found(format!("all tables are in {CATALOG}.{SCHEMA}")));
     }
     if !command.options.is_empty() {
@@ -56,8 +76,10 @@ fn expectation(command: &CommandStatementIngest) -> Result<Existing, Status> {
     let options = command.table_definition_options.unwrap_or_default();
     match (options.if_not_exist(), options.if_exists()) {
         (TableNotExistOption::Create, TableExistsOption::Append) => Ok(Existing::Either),
-        (TableNotExistOption::Create, TableExistsOption::Fail) => Ok(Existing::Refused),
+        (TableNotExistOption::Create, TableExistsOption::Fail | TableExistsOption::Replace) => {
+            Ok(Existing::Refused)
+        }
         (TableNotExistOption::Fail, TableExistsOption::Append) => Ok(Existing::Required),
-        _ => Err(Status::unimplemented("ingest creates or appends: to replace, DROP TABLE first")),
+        _ => Err(Status::unimplemented("ingest creates a table, appends to one or replaces one")),
     }
 }

@@ -15,6 +15,8 @@ mod metadata;
 mod portable;
 mod refusals;
 mod results;
+mod session_options;
+mod sql_info;
 mod statements;
 mod token_file;
 mod transactions;

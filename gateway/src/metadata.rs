@@ -2,20 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow_flight::error::FlightError;
-use arrow_flight::sql::metadata::{
-    SqlInfoData, SqlInfoDataBuilder, XdbcTypeInfo, XdbcTypeInfoData, XdbcTypeInfoDataBuilder,
-};
-use arrow_flight::sql::{
-    Command, Nullable, Searchable, SqlInfo, SqlSupportedCaseSensitivity, SqlSupportedTransaction,
-    XdbcDataType,
-};
+use arrow_flight::sql::metadata::{XdbcTypeInfo, XdbcTypeInfoData, XdbcTypeInfoDataBuilder};
+use arrow_flight::sql::{Command, CommandGetPrimaryKeys, Nullable, Searchable, XdbcDataType};
 use tonic::Status;
 
 use crate::call::{Call, internal, status};
 use crate::portable;
+use crate::sql_info::sql_info;
 
 /// DataFusion's defaults, by which SQL can name any table.
 pub(crate) const CATALOG: &str = "datafusion";
@@ -56,7 +52,7 @@ pub(crate) async fn answer(call: &Call<'_>, command: Command) -> Result<RecordBa
         Command::CommandGetXdbcTypeInfo(asked) => {
             type_info().and_then(|all| asked.into_builder(&all).build())
         }
-        Command::CommandGetPrimaryKeys(_) => Ok(no_primary_keys()),
+        Command::CommandGetPrimaryKeys(asked) => return primary_keys(call, asked).await,
         Command::CommandGetImportedKeys(_)
         | Command::CommandGetExportedKeys(_)
         | Command::CommandGetCrossReference(_) => Ok(no_foreign_keys()),
@@ -68,63 +64,6 @@ pub(crate) async fn answer(call: &Call<'_>, command: Command) -> Result<RecordBa
 pub(crate) fn unserved(command: &Command) -> Status {
     let name = command.type_url().rsplit('.').next().unwrap_or_default();
     Status::unimplemented(format!("the gateway does not serve {name:.80} here"))
-}
-
-fn sql_info(may_write: bool) -> Result<SqlInfoData, FlightError> {
-    use SqlInfo::*;
-    let mut info = SqlInfoDataBuilder::new();
-    for (name, text) in [
-        (FlightSqlServerName, "VeilQL"),
-        (FlightSqlServerVersion, env!("CARGO_PKG_VERSION")),
-        (FlightSqlServerArrowVersion, arrow::ARROW_VERSION),
-        (SqlIdentifierQuoteChar, "\""),
-        (SqlSearchStringEscape, "\\"),
-        (SqlExtraNameCharacters, ""),
-        (SqlSchemaTerm, "schema"),
-        (SqlCatalogTerm, "catalog"),
-    ] {
-        info.append(name, text);
-    }
-    for (name, flag) in [
-        (FlightSqlServerReadOnly, !may_write),
-        (FlightSqlServerSql, true),
-        (FlightSqlServerSubstrait, false),
-        (FlightSqlServerCancel, true),
-        (FlightSqlServerBulkIngestion, true),
-        (FlightSqlServerIngestTransactionsSupported, true),
-        (SqlDdlCatalog, false),
-        (SqlDdlSchema, false),
-        (SqlDdlTable, true),
-        (SqlAllTablesAreSelectable, true),
-        (SqlCatalogAtStart, true),
-        (SqlSupportsColumnAliasing, true),
-        (SqlNullPlusNullIsNull, true),
-        (SqlSupportsTableCorrelationNames, true),
-        (SqlSupportsExpressionsInOrderBy, true),
-        (SqlSupportsNonNullableColumns, true),
-        (SqlCorrelatedSubqueriesSupported, true),
-        (SqlSelectForUpdateSupported, false),
-        (SqlStoredProceduresSupported, false),
-        // JDBC's driver reads this one, and its `commit` and `rollback` send nothing.
-        (SqlTransactionsSupported, false),
-        (SqlSavepointsSupported, false),
-        (SqlNamedParametersSupported, false),
-        (SqlBatchUpdatesSupported, true),
-    ] {
-        info.append(name, flag);
-    }
-    for (name, choice) in [
-        (FlightSqlServerTransaction, SqlSupportedTransaction::Transaction as i32),
-        (SqlIdentifierCase, SqlSupportedCaseSensitivity::SqlCaseSensitivityLowercase as i32),
-        (SqlNullOrdering, arrow_flight::sql::SqlNullOrdering::SqlNullsSortedHigh as i32),
-    ] {
-        info.append(name, choice);
-    }
-    info.append(
-        SqlKeywords,
-        &["ENCRYPTED", "DET", "OPE", "ORE", "KEYWORDS", "SEALED", "PLAIN"][..],
-    );
-    info.build()
 }
 
 fn type_info() -> Result<XdbcTypeInfoData, FlightError> {
@@ -163,9 +102,32 @@ fn type_info() -> Result<XdbcTypeInfoData, FlightError> {
     types.build()
 }
 
-fn no_primary_keys() -> RecordBatch {
+/// None for a table that the role does not see.
+async fn primary_keys(
+    call: &Call<'_>,
+    asked: CommandGetPrimaryKeys,
+) -> Result<RecordBatch, Status> {
+    let relations = call.session.relations().await.map_err(status)?;
+    let is_own = is_own_schema(asked.catalog.as_deref(), asked.db_schema.as_deref());
+    let table = relations.into_iter().find(|relation| is_own && relation.name == asked.table);
+    let (name, columns) = table.and_then(|table| table.primary_key).unwrap_or_default();
+    let each = |text: &str| Arc::new(StringArray::from(vec![text; columns.len()])) as ArrayRef;
+    let places = Arc::new(Int32Array::from_iter_values((1..).take(columns.len())));
+    let values = vec![
+        each(CATALOG),
+        each(SCHEMA),
+        each(&asked.table),
+        Arc::new(StringArray::from(columns.clone())),
+        places,
+        each(&name),
+    ];
     let rest = [sequence(), Field::new("key_name", DataType::Utf8, true)];
-    no_rows(key_column("").into_iter().chain(rest))
+    let fields = Vec::from_iter(key_column("").into_iter().chain(rest));
+    RecordBatch::try_new(Schema::new(fields).into(), values).map_err(internal)
+}
+
+pub(crate) fn is_own_schema(catalog: Option<&str>, schema: Option<&str>) -> bool {
+    catalog.is_none_or(|name| name == CATALOG) && schema.is_none_or(|name| name == SCHEMA)
 }
 
 fn no_foreign_keys() -> RecordBatch {

@@ -41,7 +41,7 @@ pub use enclave_exec::EnclaveExec;
 pub use selectivity::estimated_rows;
 pub use session::PlanLimits;
 pub use spill::SpillFiles;
-pub use store::Store;
+pub use store::{Store, sync_folder};
 use token_scan::{TokenTable, TokenTables};
 use veilql_dialect::Plan;
 

@@ -49,13 +49,12 @@ async fn a_bad_file_is_refused_by_line_and_column_and_nothing_is_stored() {
         (b"{\"id\":1}\n{\"id\":2,\"id\":3}\n", "line 2 has two values for \"id\""),
         (b"{\"id\":1}\n{\"id\":2", "line 2 is not a JSON object"),
         (b"{\"id\":[1]}\n", "line 1, column id"),
-        (b"[{\"id\":1}]", "one JSON array"),
         (b"id,other\n1,2\n", "no column \"other\""),
         (b"id,ID\n1,2\n", "two columns named"),
         (b"pay\n1\n", "column id is NOT NULL"),
         (b"", "the file is empty"),
         (b"PAR1 cut short", "Parquet"),
-        (b"PK\x03\x04", "a workbook"),
+        (b"PK\x03\x04", "a ZIP archive"),
     ] {
         let error = loader.append(contents, "").await.unwrap_err();
         assert!(error.contains(reason), "{reason}: {error}");

@@ -7,6 +7,7 @@ mod inference;
 mod loading;
 mod parquet;
 mod spellings;
+mod workbooks;
 
 use veilql::{Database, LoadOptions, Placement};
 

@@ -6,9 +6,9 @@ import sys
 from datetime import datetime
 
 import duckdb
-import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.parquet as pq  # type: ignore[import-untyped]
-import pyarrow.parquet.encryption as pe  # type: ignore[import-untyped]
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyarrow.parquet.encryption as pe
 
 os.chdir(sys.argv[1])
 

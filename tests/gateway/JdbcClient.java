@@ -1,3 +1,5 @@
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Method;
 import java.math.BigDecimal;
 import java.sql.Connection;
 import java.sql.DatabaseMetaData;
@@ -19,13 +21,14 @@ public final class JdbcClient {
 
     private JdbcClient() {}
 
-    public static void main(String[] arguments) throws SQLException {
+    public static void main(String[] arguments) throws SQLException, IllegalAccessException {
         String url = "jdbc:arrow-flight-sql://" + arguments[0] + "?useEncryption=false";
-        try (Connection connection = DriverManager.getConnection(url + "&token=" + arguments[1]);
+        try (Connection connection = DriverManager.getConnection(url + "&catalog=datafusion&token=" + arguments[1]);
                 Connection other = DriverManager.getConnection(url, "any", arguments[1])) {
             checkWrites(connection);
             checkQueries(connection);
             checkCatalog(connection.getMetaData());
+            checkEveryGetter(connection.getMetaData());
             checkTransactions(connection, other);
 
             for (Connection each : List.of(connection, other)) {
@@ -42,7 +45,7 @@ public final class JdbcClient {
 
     private static void checkWrites(Connection connection) throws SQLException {
         try (Statement statement = connection.createStatement()) {
-            statement.execute("CREATE TABLE zq9x_java (zq9x_id BIGINT NOT NULL ENCRYPTED WITH DET,"
+            statement.execute("CREATE TABLE zq9x_java (zq9x_id BIGINT PRIMARY KEY ENCRYPTED WITH DET,"
                     + " zq9x_name TEXT, zq9x_pay DECIMAL(12,2)) WITH (compression = false)");
             expect(1, statement.executeUpdate("INSERT INTO zq9x_java VALUES (1, NULL, NULL)"));
         }
@@ -94,8 +97,38 @@ public final class JdbcClient {
         expect(
                 List.of("NO", "YES", "YES"),
                 values(catalog.getColumns(null, null, "zq9x_java", null), "IS_NULLABLE"));
-        expect(List.of(), values(catalog.getPrimaryKeys(null, null, "zq9x_java"), "COLUMN_NAME"));
+        expect(List.of("zq9x_id"), values(catalog.getPrimaryKeys(null, null, "zq9x_java"), "COLUMN_NAME"));
         expect(List.of(), values(catalog.getImportedKeys(null, null, "zq9x_java"), "FK_NAME"));
+    }
+
+    private static void checkEveryGetter(DatabaseMetaData catalog) throws SQLException, IllegalAccessException {
+        List<String> failures = new ArrayList<>();
+        for (Method getter : DatabaseMetaData.class.getDeclaredMethods()) {
+            Object[] values = new Object[getter.getParameterCount()];
+            for (int at = 0; at < values.length; at++) {
+                Class<?> type = getter.getParameterTypes()[at];
+                values[at] = type == int.class ? number(getter) : type == boolean.class ? (Object) true : null;
+            }
+            try {
+                if (getter.invoke(catalog, values) instanceof ResultSet rows) {
+                    rows.next();
+                    rows.close();
+                }
+            } catch (InvocationTargetException failure) {
+                failures.add(getter.getName() + ": " + failure.getCause());
+            }
+        }
+        expect(List.of(), failures);
+        expect(true, catalog.supportsFullOuterJoins() && catalog.supportsUnionAll() && catalog.supportsGroupBy());
+        expect(4096, catalog.getMaxColumnsInTable());
+    }
+
+    /** One that the getter can be given. */
+    private static Object number(Method getter) {
+        if (getter.getName().contains("Isolation")) {
+            return Connection.TRANSACTION_SERIALIZABLE;
+        }
+        return getter.getName().contains("Convert") ? Types.INTEGER : ResultSet.TYPE_FORWARD_ONLY;
     }
 
     private static void checkTransactions(Connection connection, Connection other) throws SQLException {

@@ -6,10 +6,11 @@ import sys
 from decimal import Decimal
 from typing import Any
 
-import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow as pa
 from adbc_driver_flightsql import dbapi
 
 ADDRESS, TOKEN = sys.argv[1:]
+SESSION_OPTION = "adbc.flight.sql.session.option."
 NUMBER = 7312905518224617
 DAY = datetime.date(2001, 2, 3)
 LOOK_UP = "SELECT zq9x_note, zq9x_pay FROM zq9x_staff WHERE zq9x_name = ? AND zq9x_id <= ?"
@@ -141,6 +142,31 @@ def check_transactions(cursor: Any) -> None:
     assert rows_of(cursor, count) == [(3,)]
 
 
+def check_one_commit(cursor: Any) -> None:
+    def snapshot() -> int:
+        receipt = table_of(cursor, "SELECT 1").schema.metadata[b"veilql.receipt"]
+        return int(json.loads(receipt)["snapshot"])
+
+    before, batches = snapshot(), pa.table({"v": range(30)}).to_reader(7)
+    assert cursor.adbc_ingest("zq9x_kept", batches, mode="replace") == 30
+    cursor.executemany("INSERT INTO zq9x_kept VALUES (?)", [(number,) for number in range(300)])
+    assert rows_of(cursor, "SELECT count(v) FROM zq9x_kept") == [(330,)]
+    assert snapshot() == before + 2
+
+
+def check_session_options(connection: Any, cursor: Any) -> None:
+    def choose(name: str, value: str) -> None:
+        connection.adbc_connection.set_options(**{SESSION_OPTION + name: value})
+
+    choose("veilql.integrity", "strict")
+    assert not uses_host(cursor)
+    assert connection.adbc_connection.get_option(SESSION_OPTION + "veilql.integrity") == "strict"
+    assert "invalid value" in refusal_of(lambda: choose("veilql.integrity", "'; --"))
+    assert "invalid name" in refusal_of(lambda: choose("absent", "1"))
+    choose("veilql.integrity", "default")
+    assert (connection.adbc_current_catalog, uses_host(cursor)) == ("datafusion", True)
+
+
 def main() -> None:
     assert "token is wrong" in refusal_of(lambda: connect(username="any", password="wrong"))
     header = {"adbc.flight.sql.authorization_header": f"Bearer {TOKEN}"}
@@ -151,6 +177,8 @@ def main() -> None:
         check_catalog(connection)
         check_settings(cursor)
         check_transactions(cursor)
+        check_one_commit(cursor)
+        check_session_options(connection, cursor)
     print("ADBC passed")
 
 

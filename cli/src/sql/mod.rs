@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Args;
-use veilql::command::{Word, check_output, sql_with, words};
+use veilql::command::{Word, check_output, typed_parameters, words};
 use veilql::{Database, Integrity};
 
 use crate::arguments::{Consent, HostedStageFlags, Target};
@@ -129,7 +129,8 @@ impl Runner {
 
     pub async fn statement(&mut self, statement: &str) -> Result<(), Failure> {
         let start = Instant::now();
-        let output = sql_with(&self.database, statement, &self.parameters).await?;
+        let parameters = typed_parameters(&self.database, statement, &self.parameters).await?;
+        let output = self.database.stream_with(statement, &parameters).await?;
         let elapsed = start.elapsed();
         if let Some(receipts) = &mut self.receipts {
             writeln!(

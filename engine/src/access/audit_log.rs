@@ -175,7 +175,7 @@ impl Writer {
             .transpose()?;
         writer.file.sync_data().map_err(failed)?;
         staged.persist(path).map_err(|error| failed(error.error))?;
-        File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed)?;
+        veilql_host::sync_folder(folder).map_err(failed)?;
         Ok((id, writer))
     }
 

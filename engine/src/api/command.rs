@@ -2,24 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use datafusion::common::ScalarValue;
 use veilql_dialect::syntax::parse_name;
 use veilql_files::read::{ReadOptions, value_of};
 
 pub use veilql_dialect::syntax::quoted;
-pub use veilql_files::read::{Progress, STANDARD_INPUT};
+pub use veilql_files::read::STANDARD_INPUT;
 pub use veilql_files::write::{Csv, FileFormat};
 
 pub use crate::advice::{Advice, AdviceRequest, AdvisedColumn, Clustering, advise};
 pub use crate::leakage::Recovery;
 pub use crate::sql::{Word, culprit, words};
 
+use super::parameters::number_parameters;
 use crate::runtime::Pending;
-use crate::sql::{MIXED_PARAMETERS, Relation};
 use crate::storage::policy;
-use crate::{Answer, Database, Error, Output, Result, keyring, leakage};
+use crate::{Database, Error, Output, Parameters, Result, keyring, leakage};
 
 /// Adds `entry` to the shell's history, and returns all of that, oldest first.
 pub fn remember(database: &Database, entry: Option<&str>) -> Result<Vec<String>> {
@@ -50,57 +49,24 @@ pub fn check_output(database: &Database, path: &Path) -> Result<()> {
     database.engine().own_files.check_output(path, &[])
 }
 
-pub fn relations(database: &Database) -> Pending<Vec<Relation>> {
-    database.session.relations()
-}
-
-/// Runs a statement whose parameters are `$name`, `$1` or `?`. A value is text where the statement
+/// For a statement whose parameters are `$name`, `$1` or `?`. A value is text where the statement
 /// expects text, and else has the type that it would in a CSV file.
-pub async fn sql_with(
+pub async fn typed_parameters(
     database: &Database,
     statement: &str,
-    values: &BTreeMap<String, String>,
-) -> Result<Answer> {
-    let (numbered, names) = number_parameters(statement)?;
-    if names.is_empty() {
-        return database.stream(statement).await;
-    }
-    let described = database.session.describe(&numbered).await.ok();
-    let column = |(position, name): (usize, &String)| {
+    texts: &BTreeMap<String, String>,
+) -> Result<Parameters> {
+    let (names, mut parameters) = (number_parameters(statement)?.1, Parameters::new());
+    let prepared = if names.is_empty() { None } else { database.prepare(statement).await.ok() };
+    for (position, name) in names.into_iter().enumerate() {
         let missing =
             || Error::invalid(format!("${name} has no value: give option `param` {name}=VALUE"));
-        let text = values.get(name).ok_or_else(missing)?;
-        let expected = described.as_ref().and_then(|it| it.parameters.fields().get(position));
-        let value = match expected.is_some_and(|field| field.data_type().is_string()) {
-            true => Arc::new(StringViewArray::from(vec![text.as_str()])) as ArrayRef,
-            false => value_of(text)?,
+        let text = texts.get(&name).ok_or_else(missing)?;
+        let expected = prepared.as_ref().and_then(|it| it.parameters().fields().get(position));
+        parameters = match expected.is_some_and(|field| field.data_type().is_string()) {
+            true => parameters.named(name, ScalarValue::Utf8View(Some(text.clone()))),
+            false => parameters.named_column(name, value_of(text)?),
         };
-        Ok((name.clone(), value))
-    };
-    let columns = names.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
-    let parameters = RecordBatch::try_from_iter(columns).map_err(Error::unexpected)?;
-    database.session.sql(&numbered, Some(parameters)).await
-}
-
-/// Each is padded to its old length, so that an error's place holds for both texts.
-fn number_parameters(statement: &str) -> Result<(String, Vec<String>)> {
-    let (mut numbered, mut names, mut copied, mut anonymous) = (String::new(), Vec::new(), 0, 0);
-    let mut has_numbers = false;
-    for (range, _) in words(statement).into_iter().filter(|(_, word)| *word == Word::Parameter) {
-        let written = &statement[range.clone()];
-        anonymous += usize::from(written == "?");
-        has_numbers |= written[1..].parse::<u64>().is_ok();
-        let name = if written == "?" { anonymous.to_string() } else { written[1..].to_owned() };
-        let position = names.iter().position(|known| *known == name).unwrap_or_else(|| {
-            names.push(name);
-            names.len() - 1
-        });
-        let width = written.chars().count() - 1;
-        numbered += &format!("{}${:<width$}", &statement[copied..range.start], position + 1);
-        copied = range.end;
     }
-    if anonymous > 0 && has_numbers {
-        return Err(Error::invalid(MIXED_PARAMETERS));
-    }
-    Ok((numbered + &statement[copied..], names))
+    Ok(parameters)
 }

@@ -1,18 +1,22 @@
 //! Opening a database, and running statements and loads on it.
 
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 
 use arrow::array::RecordBatchReader;
+use futures::future::{Either, select};
+use tokio::sync::Notify;
 use veilql_dialect::syntax::parse_name;
 use veilql_files::read::Input;
 
+use super::parameters::number_parameters;
 use crate::engine::Engine;
 use crate::runtime::{self, Pending};
 use crate::session::Session;
 use crate::spool::local_files;
 use crate::sql::{Existing, Load};
-use crate::{Answer, LoadOptions, Options, Output, Result};
+use crate::{Answer, Error, ErrorKind, LoadOptions, Options, Output, Parameters, Relation, Result};
 
 /// An open database, and one session on it: `SET` and temporary tables last as long as this value.
 ///
@@ -20,6 +24,7 @@ use crate::{Answer, LoadOptions, Options, Output, Result};
 /// `COMMIT` they take turns, and all are a part of that transaction.
 pub struct Database {
     pub(crate) session: Session,
+    pub(super) cancelled: Arc<Notify>,
 }
 
 impl Database {
@@ -34,6 +39,12 @@ impl Database {
     /// Opens the database at `location`, and checks it against the rollback pin.
     pub async fn open(location: impl AsRef<Path>, options: &Options) -> Result<Self> {
         Self::start(location.as_ref(), options, false).await
+    }
+
+    /// Another session on this database, with the default settings and no temporary tables. It shares the
+    /// keys, the cache and any enclave, so it costs nothing to start.
+    pub fn session(&self) -> Self {
+        Self::of(self.session.fresh())
     }
 
     /// Whether the client had no pin for this database, so that a rollback before now would have
@@ -51,7 +62,43 @@ impl Database {
     /// As [`Self::sql`], for a result that may not fit in memory. It is verified whole before any of it
     /// is given, and meanwhile waits in a sealed temporary file.
     pub async fn stream(&self, statement: &str) -> Result<Answer> {
-        self.session.sql(statement, None).await
+        self.unless_cancelled(self.session.sql(statement, None)).await
+    }
+
+    /// As [`Self::sql`], with values for its `?`, `$1` or `$name`.
+    ///
+    /// ```
+    /// # veilql::doc_example!(database {
+    /// let values = veilql::Parameters::new().with(3);
+    /// let output = database.sql_with("SELECT * FROM range(10) r(n) WHERE n < ?", &values).await?;
+    /// assert_eq!(output.batches[0].num_rows(), 3);
+    /// # });
+    /// ```
+    pub async fn sql_with(&self, statement: &str, parameters: &Parameters) -> Result<Output> {
+        self.stream_with(statement, parameters).await?.collect()
+    }
+
+    /// As [`Self::stream`], with values for its parameters.
+    pub async fn stream_with(&self, statement: &str, parameters: &Parameters) -> Result<Answer> {
+        let (numbered, names) = number_parameters(statement)?;
+        self.unless_cancelled(self.session.sql(&numbered, parameters.batch_for(&names)?)).await
+    }
+
+    /// Whether a statement would change a table, a view or the policy. It is parsed, and not run.
+    pub async fn is_write(&self, statement: &str) -> Result<bool> {
+        self.session.is_write(&number_parameters(statement)?.0).await
+    }
+
+    /// The tables and views, with their columns.
+    pub async fn relations(&self) -> Result<Vec<Relation>> {
+        self.session.relations().await
+    }
+
+    /// Stops the statements and loads that this session is running, as dropping their futures would. They
+    /// fail with [`ErrorKind::Cancelled`], and so does a transaction around them. A write is committed
+    /// whole or not at all, and [`Self::history`] says which.
+    pub fn cancel(&self) {
+        self.cancelled.notify_waiters();
     }
 
     /// Whether `BEGIN` has started a transaction that has not ended. If this value is dropped first, that
@@ -60,7 +107,7 @@ impl Database {
         self.session.is_in_transaction()
     }
 
-    /// Loads CSV, JSON Lines, Parquet or Arrow files into `table`, creating it if need be. A file may
+    /// Loads CSV, JSON, Excel, Parquet or Arrow files into `table`, creating it if need be. A file may
     /// be gzipped or a pipe, and its name a pattern such as `in/*.csv`. All the rows are committed,
     /// or none.
     pub async fn load(
@@ -74,6 +121,18 @@ impl Database {
     }
 
     /// As [`Self::load`], from Arrow batches.
+    ///
+    /// ```
+    /// # veilql::doc_example!(database {
+    /// use veilql::arrow::array::{RecordBatchIterator, record_batch};
+    /// # use veilql::arrow::datatypes as arrow_schema;
+    ///
+    /// let batch = record_batch!(("member", Int64, [17, 18]), ("dx", Utf8, ["J45", "E11"]))?;
+    /// let batches = RecordBatchIterator::new([Ok(batch.clone())], batch.schema());
+    /// let output = database.load_batches("visits", batches, &veilql::LoadOptions::new()).await?;
+    /// assert_eq!(output.rows_written, Some(2));
+    /// # });
+    /// ```
     pub async fn load_batches(
         &self,
         table: &str,
@@ -94,12 +153,26 @@ impl Database {
 
     async fn load_input(&self, table: &str, input: Input, options: &LoadOptions) -> Result<Output> {
         let (table, options) = (parse_name(table), options.clone());
-        self.session.load(Load::new(table, input, options, Existing::Either)).await?.collect()
+        let load = self.session.load(Load::new(table, input, options, Existing::Either));
+        self.unless_cancelled(load).await?.collect()
+    }
+
+    pub(super) async fn unless_cancelled<T>(&self, work: Pending<T>) -> Result<T> {
+        match select(work, pin!(self.cancelled.notified())).await {
+            Either::Left((outcome, _)) => outcome,
+            Either::Right(_) => {
+                Err(Error::new(ErrorKind::Cancelled, "the statement was cancelled"))
+            }
+        }
+    }
+
+    pub(crate) fn of(session: Session) -> Self {
+        Self { session, cancelled: Arc::default() }
     }
 
     fn start(location: &Path, options: &Options, create: bool) -> Pending<Self> {
         let engine = Engine::connect(location.to_owned(), options.clone(), create);
-        runtime::run(async { Ok(Self { session: Session::of_owner(engine.await?) }) })
+        runtime::run(async { Ok(Self::of(Session::of_owner(engine.await?))) })
     }
 }
 

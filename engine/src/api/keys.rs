@@ -19,6 +19,7 @@ impl Database {
         self.blocking(|engine| engine.catalog.keyring.slots()).await
     }
 
+    /// Adds a slot to the keyring, which this passphrase opens.
     pub async fn add_passphrase(&self, slot: &str, passphrase: &str) -> Result<()> {
         let passphrase = Zeroizing::new(passphrase.to_owned());
         let ask = move || Ok(String::clone(&passphrase));

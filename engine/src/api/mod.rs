@@ -5,7 +5,15 @@ mod accept;
 pub mod command;
 mod database;
 mod keys;
+mod parameters;
+mod prepared;
+mod provider;
 pub mod service;
+mod transaction;
 mod upkeep;
 
 pub use database::Database;
+pub use parameters::Parameters;
+pub use prepared::Prepared;
+pub use provider::Table;
+pub use transaction::Transaction;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 pub use crate::access::{Allowed, AuditLog, Auditor, Entry, Role};
 pub use crate::options::StatementLimits;
 pub use crate::session::Session;
-pub use crate::sql::{Description, Existing, Relation};
+pub use crate::sql::{Description, Existing};
 
 use crate::Database;
 use crate::runtime::{self, Pending};

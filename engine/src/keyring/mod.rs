@@ -72,7 +72,7 @@ fn update<T: Default + Serialize + DeserializeOwned, R>(
     staged.write_all(format!("{json:#}\n").as_bytes())?;
     staged.as_file().sync_all()?;
     staged.persist(&path)?;
-    File::open(folder)?.sync_all()?;
+    veilql_host::sync_folder(folder)?;
     Ok(outcome)
 }
 

@@ -20,14 +20,18 @@ const FEWEST_GUESSES: u64 = 10_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeySlot {
+    /// As it was given when the slot was added.
     pub name: String,
+    /// What opens it.
     pub kind: SlotKind,
 }
 
+/// What opens a slot of the keyring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SlotKind {
+    /// Something that a person types.
     Passphrase,
     /// A secret that a command prints.
     Command,
@@ -96,8 +100,9 @@ impl Credential {
 /// Without its line end.
 fn printed_by(command: &str) -> Result<Zeroizing<Vec<u8>>> {
     let failed = |why| Error::new(ErrorKind::Keys, format!("the key command failed: {why}"));
-    let mut shell = Command::new("sh");
-    let output = shell.args(["-c", command]).stdin(Stdio::null()).stderr(Stdio::inherit()).output();
+    let [shell, flag] = if cfg!(windows) { ["cmd", "/C"] } else { ["sh", "-c"] };
+    let mut shell = Command::new(shell);
+    let output = shell.args([flag, command]).stdin(Stdio::null()).stderr(Stdio::inherit()).output();
     let output = output.map_err(|error| failed(error.to_string()))?;
     let mut bytes = Zeroizing::new(output.stdout);
     bytes.pop_if(|last| *last == b'\n');

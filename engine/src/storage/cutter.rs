@@ -133,7 +133,7 @@ fn check(column: &Column, values: &ArrayRef) -> Result<()> {
         )));
     }
     match violations(&column.field, column.max_characters, values)?.first() {
-        Some((_, reason)) => Err(Error::invalid(format!("column {name} {reason}"))),
+        Some((_, reason)) => Err(Error::violation(format!("column {name} {reason}"))),
         None => Ok(()),
     }
 }

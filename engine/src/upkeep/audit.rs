@@ -16,10 +16,15 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Audit {
+    /// The number of the newest commit.
     pub snapshot: u64,
+    /// How many tables that has.
     pub tables: u64,
+    /// How many rows they have.
     pub rows: u64,
+    /// How many of the store's objects were checked.
     pub objects: u64,
+    /// Their size.
     pub bytes: u64,
 }
 

@@ -18,7 +18,9 @@ const MERGED_BYTES: u64 = 32 << 20;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Compacted {
+    /// How many splits the tables had.
     pub splits_before: u64,
+    /// How many they have now.
     pub splits_after: u64,
 }
 

@@ -16,7 +16,9 @@ use crate::{Error, Options, Result};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Backup {
+    /// What accepts just this state.
     pub pin: String,
+    /// Who last changed it, and when.
     pub last_commit: Commit,
     /// The newest snapshot that this client has seen.
     pub seen: Option<u64>,
@@ -29,6 +31,7 @@ pub struct Backup {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Restored {
+    /// The state that was accepted.
     pub backup: Backup,
     /// Of the commit that records the restore, for [`Database::trust_pin`](crate::Database::trust_pin) on other machines.
     pub pin: String,

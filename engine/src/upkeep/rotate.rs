@@ -44,6 +44,7 @@ pub struct Rotated {
     pub resumed: bool,
     /// How many splits were stored anew.
     pub splits: u64,
+    /// The number of its last commit.
     pub snapshot: u64,
 }
 

@@ -40,6 +40,7 @@ impl Default for VacuumOptions {
 }
 
 impl VacuumOptions {
+    /// Keeps 7 days, and what other writers need.
     pub fn new() -> Self {
         Self::default()
     }
@@ -63,7 +64,9 @@ impl VacuumOptions {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Vacuumed {
+    /// How many it deleted.
     pub objects: u64,
+    /// Their size.
     pub bytes: u64,
     /// The oldest snapshot that is left.
     pub oldest_snapshot: u64,

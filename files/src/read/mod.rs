@@ -10,6 +10,7 @@ mod rejects;
 mod source;
 mod text;
 mod typed;
+mod workbook;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -9,13 +9,14 @@ use super::Progress;
 use super::text::Convention;
 use crate::{Error, Result};
 
-const NAMES: &str = "delimiter, null, encoding, skip, skip_footer, columns, decimal, date_format, century, text and number";
+const NAMES: &str = "sheet, delimiter, null, encoding, skip, skip_footer, columns, decimal, date_format, century, text and number";
 
 /// What settles the reading of text files. All that is left out is found from the files.
 #[derive(Clone, Default)]
 pub struct ReadOptions {
     pub progress: Progress,
     pub(super) are_given: bool,
+    pub(super) sheet: Option<String>,
     pub(super) delimiter: Option<u8>,
     pub(super) null: Option<String>,
     pub(super) encoding: Option<&'static Encoding>,
@@ -82,6 +83,7 @@ impl ReadOptions {
         let list = || value.split(',').map(|item| item.trim().to_owned());
         match (name, value.to_lowercase().as_str()) {
             ("delimiter", _) => self.delimiter = Some(crate::write::delimiter(value)?),
+            ("sheet", _) => self.sheet = Some(value.to_owned()),
             ("null", _) => self.null = Some(value.to_owned()),
             ("encoding", label) => {
                 let encoding = Encoding::for_label_no_replacement(label.as_bytes());

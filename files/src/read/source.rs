@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -10,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use flate2::read::MultiGzDecoder;
 use veilql_protocol::layout::index;
 
+use super::workbook;
 use crate::{Error, Result};
 
 pub const STANDARD_INPUT: &str = "/dev/stdin";
@@ -20,6 +20,12 @@ pub const BLOCK_BYTES: u64 = 64 << 10;
 pub trait Spool: Send + Sync {
     /// Empty past the end.
     fn block(&self, number: u64) -> io::Result<Vec<u8>>;
+}
+
+impl Spool for Vec<u8> {
+    fn block(&self, number: u64) -> io::Result<Vec<u8>> {
+        Ok(self.chunks(index(BLOCK_BYTES)).nth(index(number)).unwrap_or_default().to_vec())
+    }
 }
 
 /// Copies a stream, and gives its length. The caller supplies this, since a temporary file must be
@@ -44,14 +50,17 @@ impl Progress {
         (self.0.bytes.load(Relaxed).min(total), total)
     }
 
+    /// Those read and converted so far.
     pub fn rows(&self) -> u64 {
         self.0.rows.load(Relaxed)
     }
 
+    #[doc(hidden)]
     pub fn begin_again(&self) {
         self.0.bytes.store(0, Relaxed);
     }
 
+    #[doc(hidden)]
     pub fn add_rows(&self, rows: usize) {
         self.0.rows.fetch_add(rows as u64, Relaxed);
     }
@@ -82,6 +91,9 @@ pub fn expand(patterns: &[PathBuf]) -> Result<Vec<PathBuf>> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Format {
     Text,
+    /// An Excel workbook, and the CSV that one of its sheets stands for.
+    Workbook,
+    Sheet,
     Parquet,
     ArrowFile,
     ArrowStream,
@@ -89,7 +101,7 @@ pub(super) enum Format {
 
 impl Format {
     pub fn is_typed(self) -> bool {
-        self != Self::Text
+        !matches!(self, Self::Text | Self::Workbook | Self::Sheet)
     }
 }
 
@@ -121,6 +133,19 @@ impl Source {
         source.recognise(spooler).map_err(|error| Error::rejected(error).within(&source.name))?;
         source.progress.0.total_bytes.fetch_add(source.length, Relaxed);
         Ok(source)
+    }
+
+    /// The same source, or if it is a workbook, one of its sheets.
+    pub fn with_sheet(self, sheet: Option<&str>) -> Result<Self> {
+        if self.format != Format::Workbook {
+            return sheet.map_or(Ok(self), |_| {
+                Err(Error::invalid("option `sheet` is for .xlsx workbooks"))
+            });
+        }
+        let csv = workbook::as_csv(self.cursor(false).map_err(Error::rejected)?, sheet)?;
+        let length = csv.len() as u64;
+        self.progress.0.total_bytes.fetch_add(length.wrapping_sub(self.length), Relaxed);
+        Ok(Self { format: Format::Sheet, length, place: Place::Spool(Arc::new(csv)), ..self })
     }
 
     /// Whether its name ends so, a `.gz` aside.
@@ -161,8 +186,11 @@ impl Source {
             [b'P', b'A', b'R', b'E', ..] if self.start(1024)?.contains(&0) => Format::Parquet,
             b"ARROW1\0\0" => Format::ArrowFile,
             [0xff, 0xff, 0xff, 0xff, ..] => Format::ArrowStream,
-            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-                return refuse("it is a workbook or a ZIP archive: save it as CSV, or unpack it");
+            [b'P', b'K', 3, 4, ..] => Format::Workbook,
+            [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+                return refuse(
+                    "it is an .xls workbook, or one with a password: save it as a plain .xlsx",
+                );
             }
             [0x1f, 0x8b, ..]
             | [0x28, 0xb5, 0x2f, 0xfd, ..]
@@ -172,7 +200,7 @@ impl Source {
             }
             _ => Format::Text,
         };
-        if self.is_gzipped && self.format.is_typed() {
+        if self.is_gzipped && self.format != Format::Text {
             (self.length, self.place) = spooled(spooler, self.stream(false)?)?;
             self.is_gzipped = false;
         }
@@ -189,11 +217,18 @@ fn locate(path: &Path, spooler: Spooler) -> io::Result<(u64, Place)> {
     }
     match std::fs::metadata(path)? {
         file if file.is_file() => Ok((file.len(), Place::File(path.to_owned()))),
-        pipe if pipe.file_type().is_fifo() => spooled(spooler, File::open(path)?),
+        pipe if is_pipe(&pipe) => spooled(spooler, File::open(path)?),
         _ => {
             Err(io::Error::other("it is no file: for a folder, give a pattern such as 'in/*.csv'"))
         }
     }
+}
+
+fn is_pipe(file: &std::fs::Metadata) -> bool {
+    #[cfg(unix)]
+    return std::os::unix::fs::FileTypeExt::is_fifo(&file.file_type());
+    #[cfg(not(unix))]
+    return !file.is_dir();
 }
 
 fn spooled(spooler: Spooler, mut stream: impl Read) -> io::Result<(u64, Place)> {
@@ -216,7 +251,7 @@ enum Reader {
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = match &mut self.reader {
-            Reader::File(file) => file.read_at(buffer, self.position)?,
+            Reader::File(file) => file.read(buffer)?,
             Reader::Spool(spool, last) => {
                 let number = self.position / BLOCK_BYTES;
                 let (_, block) = match last.take().filter(|(last, _)| *last == number) {
@@ -240,6 +275,9 @@ impl Seek for Cursor {
             SeekFrom::End(offset) => self.length.checked_add_signed(offset),
         };
         self.position = position.ok_or_else(|| io::Error::other("the file is cut short"))?;
+        if let Reader::File(file) = &mut self.reader {
+            file.seek(SeekFrom::Start(self.position))?;
+        }
         Ok(self.position)
     }
 }

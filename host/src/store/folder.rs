@@ -1,6 +1,7 @@
 //! What a folder needs and `object_store` does not give it: writes that outlast a crash, and
 //! listings and deletions that no symbolic link leads astray.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use rustix::fs::{AtFlags, Mode, OFlags};
 use veilql_protocol::host::Listed;
 use veilql_protocol::name::{Directory, ObjectName};
 use veilql_protocol::{Fault, Id, lock};
@@ -38,7 +38,7 @@ impl Folder {
             let found = found.filter(|number| *number >= least);
             // A client pins what it is shown, so the name should outlast a crash even if its writer has
             // not synced it yet. A folder that cannot be synced is still readable.
-            let _ = found.map(|_| sync(&folder.path.join(Directory::Manifests.folder())));
+            let _ = found.map(|_| sync_folder(&folder.path.join(Directory::Manifests.folder())));
             Ok(found)
         })
         .await
@@ -108,16 +108,7 @@ impl Folder {
         self.blocking(move |folder| {
             let (directory, path) =
                 (folder.path.join(name.directory().folder()), folder.path.join(name.to_string()));
-            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-            let unlinked =
-                rustix::fs::open(&directory, flags, Mode::empty()).and_then(|directory| {
-                    rustix::fs::unlinkat(
-                        directory,
-                        path.file_name().unwrap_or_default(),
-                        AtFlags::empty(),
-                    )
-                });
-            match if_found(unlinked.map_err(io::Error::from)) {
+            match if_found(remove_in(&directory, path.file_name().unwrap_or_default())) {
                 Err(_) if directory.is_symlink() => Err(io::Error::other(format!(
                     "{} is a symbolic link, and nothing is deleted outside the store",
                     directory.display()
@@ -139,11 +130,15 @@ impl Folder {
             // Over NFS, a link whose answer was lost is made again, and finds itself in the way.
             let is_ours = || fs::read(&path).is_ok_and(|stored| stored == bytes);
             let created = unless_taken(fs::hard_link(&staged, &path))? || is_ours();
-            sync(&self.path.join(name.directory().folder()))?;
-            sync(&self.path)?;
+            sync_folder(&self.path.join(name.directory().folder()))?;
+            sync_folder(&self.path)?;
             if name == ObjectName::Manifest(0) {
                 // The folder may be new. One that may not be read was not made for this database.
-                self.path.canonicalize()?.ancestors().skip(1).for_each(|above| drop(sync(above)));
+                self.path
+                    .canonicalize()?
+                    .ancestors()
+                    .skip(1)
+                    .for_each(|above| drop(sync_folder(above)));
             }
             Ok(created)
         };
@@ -182,6 +177,26 @@ fn unless_taken<T>(made: io::Result<T>) -> io::Result<bool> {
     }
 }
 
-fn sync(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
+/// Fails if the directory is a link.
+#[cfg(unix)]
+fn remove_in(directory: &Path, name: &OsStr) -> io::Result<()> {
+    use rustix::fs::{AtFlags, Mode, OFlags, open, unlinkat};
+    let directory =
+        open(directory, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+    Ok(unlinkat(directory, name, AtFlags::empty())?)
+}
+
+/// Here the test and the removal are two steps.
+#[cfg(not(unix))]
+fn remove_in(directory: &Path, name: &OsStr) -> io::Result<()> {
+    if directory.is_symlink() {
+        Err(io::ErrorKind::NotADirectory.into())
+    } else {
+        fs::remove_file(directory.join(name))
+    }
+}
+
+/// Makes the names in a folder last. Windows cannot open a folder as a file.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    if cfg!(windows) { Ok(()) } else { File::open(folder)?.sync_all() }
 }

@@ -4,6 +4,8 @@ mod aws;
 mod bucket;
 mod folder;
 
+pub use folder::sync_folder;
+
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use arrow::util::display::array_value_to_string;
 use clap::ValueEnum;
-use veilql::command::{quoted, relations};
+use veilql::command::quoted;
 
 use crate::failure::Failure;
 use crate::render::{Format, print_line};
@@ -89,7 +89,7 @@ fn unquoted(text: &str) -> &str {
 
 async fn schema(runner: &Runner, name: &str) -> Result<(), Failure> {
     let names = match name {
-        "" => relations(&runner.database).await?.iter().map(|it| quoted(&it.name)).collect(),
+        "" => runner.database.relations().await?.iter().map(|it| quoted(&it.name)).collect(),
         _ => vec![name.to_owned()],
     };
     for name in names {

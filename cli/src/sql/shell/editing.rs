@@ -10,8 +10,8 @@ use rustyline::highlight::{CmdKind, Highlighter};
 use rustyline::hint::{Hint, Hinter};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Context, Helper};
+use veilql::Relation;
 use veilql::command::{Word, quoted, words};
-use veilql::service::Relation;
 
 use super::commands::{COMMANDS, with_its_dot};
 use crate::render::Format;

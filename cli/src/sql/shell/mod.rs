@@ -6,8 +6,7 @@ mod editing;
 use rustyline::error::ReadlineError;
 use rustyline::history::MemHistory;
 use rustyline::{Behavior, CompletionType, Config, Editor};
-use tokio::signal::unix::{SignalKind, signal};
-use veilql::command::{relations, remember};
+use veilql::command::remember;
 
 pub use commands::command;
 
@@ -39,7 +38,7 @@ pub async fn run(runner: &mut Runner) -> Result<(), Failure> {
         editor.add_history_entry(entry).map_err(Failure::other)?;
     }
     loop {
-        if let Some(Ok(relations)) = unless_interrupted(relations(&runner.database)).await? {
+        if let Some(Ok(relations)) = unless_interrupted(runner.database.relations()).await? {
             editor.set_helper(Some(Editing::for_relations(&relations)));
         }
         let input = match editor.readline(if runner.database.is_in_transaction() {
@@ -72,9 +71,9 @@ pub async fn run(runner: &mut Runner) -> Result<(), Failure> {
 
 /// Dropping the work cancels it.
 async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Result<Option<T>, Failure> {
-    let mut interrupts = signal(SignalKind::interrupt())?;
     tokio::select! {
+        biased;
+        interrupted = tokio::signal::ctrl_c() => Ok(interrupted.map(|()| None)?),
         outcome = work => Ok(Some(outcome)),
-        _ = interrupts.recv() => Ok(None),
     }
 }

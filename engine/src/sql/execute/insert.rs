@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Fields, Schema};
-use datafusion::common::{Column, JoinType, Result as Planned};
+use datafusion::common::{Column, DFSchema, JoinType, Result as Planned};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, WriteOp};
+use datafusion::logical_expr::{
+    DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, Projection, WriteOp,
+};
 use datafusion::sql::sqlparser::ast::Statement;
 use veilql_dialect::syntax::all_of;
 use veilql_exec::plan::scan_of;
@@ -78,7 +80,7 @@ impl Source {
             return Err(error.with_remedy("ON CONFLICT (...) DO UPDATE replaces rows by their key"));
         };
         let fields = Vec::from_iter(table.columns.iter().map(|column| column.field.as_ref()));
-        let plan = cast_outputs(Arc::unwrap_or_clone(input), &fields)?;
+        let plan = cast_outputs(allowing_nulls(Arc::unwrap_or_clone(input)).or_error()?, &fields)?;
         let is_null = weakening::null_outputs(&plan).into_iter().enumerate();
         let targets = table.columns.iter().zip(is_null).map(|(column, (position, is_null))| {
             (!is_null || absent.contains(&position) && column.default.is_some()).then_some(column)
@@ -195,6 +197,18 @@ impl Source {
 }
 
 const ORDER: &str = "#order";
+
+/// DataFusion gives VALUES the table's NOT NULL, and Arrow would then refuse a row without naming its column.
+fn allowing_nulls(source: LogicalPlan) -> Planned<LogicalPlan> {
+    let LogicalPlan::Projection(Projection { expr, input, .. }) = &source else {
+        return Ok(source);
+    };
+    let LogicalPlan::Values(mut values) = LogicalPlan::clone(input) else { return Ok(source) };
+    let fields = values.schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
+    values.schema = DFSchema::from_unqualified_fields(fields.collect(), Default::default())?.into();
+    Projection::try_new(expr.clone(), LogicalPlan::Values(values).into())
+        .map(LogicalPlan::Projection)
+}
 
 fn in_order(rows: LogicalPlan, values: &Values) -> Planned<LogicalPlan> {
     match values.rows() {

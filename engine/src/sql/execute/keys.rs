@@ -190,7 +190,11 @@ pub(super) fn described(key: &RecordBatch) -> String {
 }
 
 fn violation(key: &Constraint, values: &RecordBatch) -> Error {
-    Error::invalid(format!("duplicate key {} violates constraint {}", described(values), key.name))
+    Error::violation(format!(
+        "duplicate key {} violates constraint {}",
+        described(values),
+        key.name
+    ))
 }
 
 /// Those of one of `rows`, in the columns that `key` has.

@@ -114,7 +114,9 @@ impl Context<'_> {
                     column.protection = Protection::Sealed;
                 }
             }
-            table.cluster_by.clear();
+            table
+                .cluster_by
+                .retain(|column| now.is_some_and(|now| now.cluster_by.contains(column)));
             !table.columns.is_empty()
         });
         Ok(manifest)

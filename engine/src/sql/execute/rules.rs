@@ -69,7 +69,7 @@ impl Rules {
 
     pub fn check(&self, columns: &[ArrayRef]) -> Result<()> {
         let broken = self.broken(columns)?.into_iter().next();
-        broken.map_or(Ok(()), |(_, why)| Err(Error::invalid(format!("a row {why}"))))
+        broken.map_or(Ok(()), |(_, why)| Err(Error::violation(format!("a row {why}"))))
     }
 
     fn broken(&self, columns: &[ArrayRef]) -> Result<Vec<(usize, String)>> {

@@ -33,6 +33,7 @@ pub struct LoadOptions {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LoadMode {
+    /// They stay.
     #[default]
     Append,
     /// They are deleted. The table's columns and protections stay. A load that would leave no rows
@@ -45,6 +46,7 @@ pub enum LoadMode {
 }
 
 impl LoadOptions {
+    /// Appends, finds how the files are written, and makes a new table's columns SEALED.
     pub fn new() -> Self {
         Self::default()
     }
@@ -75,7 +77,7 @@ impl LoadOptions {
     }
 
     /// Settles how text files are read, as the flag of `veilql load` with that name does:
-    /// `delimiter`, `null`, `encoding`, `skip`, `skip_footer`, `columns`, `decimal`, `date_format`, `century`,
+    /// `sheet`, `delimiter`, `null`, `encoding`, `skip`, `skip_footer`, `columns`, `decimal`, `date_format`, `century`,
     /// `text` or `number`. The load checks the name and the value.
     pub fn read_with(mut self, option: &str, value: impl Into<String>) -> Self {
         self.reading.push((option.to_owned(), value.into()));
@@ -96,13 +98,13 @@ impl LoadOptions {
         self
     }
 
-    /// Not part of the API.
-    #[doc(hidden)]
+    /// Has the load count its bytes and rows there, where a clone can watch them.
     pub fn progress(mut self, progress: Progress) -> Self {
         self.progress = progress;
         self
     }
 
+    /// What becomes of the rows that the table has.
     pub fn mode(mut self, mode: LoadMode) -> Self {
         self.mode = mode;
         self

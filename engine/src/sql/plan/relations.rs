@@ -39,11 +39,16 @@ pub(crate) struct Relations {
 }
 
 /// A table or a view, with the columns that a role sees.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Relation {
+    /// Exactly as it is stored.
     pub name: String,
+    /// Whether it is a view.
     pub is_view: bool,
+    /// Its columns.
     pub schema: SchemaRef,
-    /// Its name, and those of its columns.
+    /// The key's name, and those of its columns.
     pub primary_key: Option<(String, Vec<String>)>,
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::read::source::Source;
+use crate::read::source::{Format, Source};
 use crate::{Error, Result};
 
 /// In UTF-8. What was malformed is as the file has it, or else a replacement character.
@@ -21,7 +21,7 @@ impl Charset {
         counted: bool,
     ) -> io::Result<(Self, Stream)> {
         let marked = Encoding::for_bom(&source.start(3)?).map(|(encoding, _)| encoding);
-        let encoding = marked.or(given).unwrap_or(UTF_8);
+        let encoding = marked.or(given.filter(|_| source.format != Format::Sheet)).unwrap_or(UTF_8);
         let decoder = (DecodeReaderBytesBuilder::new())
             .encoding(Some(encoding).filter(|&it| it != UTF_8))
             .utf8_passthru(true)

@@ -43,7 +43,7 @@ pub(super) fn find(
         while found.len() < suspects.len() && records.read(&mut record)? {
             for &(position, suspect, spelling) in &watched {
                 // JSON has quotes for what is not a number.
-                let cell = record.cell(position).filter(|cell| cell.form != Form::JsonOther);
+                let cell = record.cell(position).filter(|cell| cell.form != Form::Typed);
                 let Some(text) = cell.map(|cell| cell.text.trim()) else { continue };
                 let Some((number, _)) = spelling.read(text) else { continue };
                 let (value, met) = (without_zeros(&number), &mut met[suspect]);

@@ -106,7 +106,7 @@ impl Seen {
         }
 
         let american = self.spelling(American).read(text);
-        let is_universal = cell.form == Form::JsonOther
+        let is_universal = cell.form == Form::Typed
             || matches!(&american, Some((same, _)) if same == text && !text.contains('.'));
         let european =
             if is_universal { american.clone() } else { self.spelling(European).read(text) };

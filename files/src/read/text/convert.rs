@@ -144,7 +144,7 @@ fn for_arrow<'a>(
     {
         return Ok(text.into());
     }
-    let spelling = if cell.form == Form::JsonOther && data_type.is_numeric() {
+    let spelling = if cell.form == Form::Typed && data_type.is_numeric() {
         Spelling::default()
     } else {
         spelling

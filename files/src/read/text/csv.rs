@@ -133,7 +133,11 @@ impl Records for CsvRecords {
         }
         for (position, (bytes, quoted)) in self.fields.fields().take(self.headers.len()).enumerate()
         {
-            let form = if quoted { Form::Quoted } else { Form::Bare };
+            let form = match self.layout.is_sheet {
+                true if !quoted && !bytes.is_empty() => Form::Typed,
+                false if quoted => Form::Quoted,
+                _ => Form::Bare,
+            };
             record.set(position, Cell { text: self.charset.text(bytes, line)?, form });
         }
         Ok(true)

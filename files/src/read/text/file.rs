@@ -8,11 +8,11 @@ use super::charset::Charset;
 use super::codes::names_amounts;
 use super::column::{Context, Seen};
 use super::csv::CsvRecords;
-use super::json_lines::JsonRecords;
+use super::json::JsonRecords;
 use super::layout::{Layout, SAMPLE_BYTES};
 use super::record::{Record, Records, WithoutFooter};
 use super::spelling::Spelling;
-use crate::read::source::Source;
+use crate::read::source::{Format, Source};
 use crate::read::{ReadOptions, column_name, position_of};
 use crate::{Error, Result};
 
@@ -21,7 +21,7 @@ pub(super) struct TextFile {
     pub columns: Vec<FileColumn>,
     pub context: Context,
     pub notices: Vec<String>,
-    /// `None` for JSON Lines.
+    /// `None` for JSON.
     layout: Option<Layout>,
 }
 
@@ -45,6 +45,7 @@ impl TextFile {
         options: &ReadOptions,
         existing: Option<&[Field]>,
     ) -> Result<Self> {
+        let source = source.with_sheet(options.sheet.as_deref())?;
         let layout = layout(&source, options)?;
         let has_semicolons = layout.is_some_and(|layout| layout.delimiter == b';');
         let context = Context { numbers: None, dates: None, has_semicolons };
@@ -80,7 +81,7 @@ impl TextFile {
         let known = self.columns.iter().map(|column| column.header.clone());
         let records: Box<dyn Records> = match self.layout {
             Some(layout) => Box::new(CsvRecords::open(text, layout, options)?),
-            None => Box::new(JsonRecords::open(text, known.collect())),
+            None => Box::new(JsonRecords::open(text, known.collect())?),
         };
         Ok(match options.skip_footer {
             0 => records,
@@ -124,12 +125,10 @@ fn layout(source: &Source, options: &ReadOptions) -> Result<Option<Layout>> {
     let opening: Vec<_> =
         sample.iter().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();
     match opening[..] {
+        _ if source.format == Format::Sheet => Layout::of_sheet(&sample, options).map(Some),
         _ if options.delimiter.is_some() => Layout::of(&sample, options, None).map(Some),
-        [b'[', b'{', b'"'] | [b'[', b']'] => {
-            Err(Error::invalid("it is one JSON array, and must have an object on each line")
-                .with_remedy("jq -c '.[]' converts it"))
-        }
-        [b'{', b'"' | b'}', ..] => Ok(None),
+        [b'[', b'{', b'"' | b'}'] | [b'[', b']'] | [b'{', b'"' | b'}', ..] => Ok(None),
+        [b'[', ..] if source.has_extension(&["json"]) => Ok(None),
         _ if source.has_extension(&["jsonl", "ndjson"]) => Ok(None),
         _ => {
             let usual = source.has_extension(&["tsv", "tab"]).then_some(b'\t');

@@ -24,6 +24,8 @@ pub(super) struct Layout {
     pub is_spaced: bool,
     /// How many empty fields a row may have after its last column.
     pub padding: usize,
+    /// Whether quotes tell a sheet's texts from its numbers and dates.
+    pub is_sheet: bool,
 }
 
 struct Row {
@@ -68,6 +70,11 @@ impl Layout {
             }
             _ => trials[0].layout.unless_headless(sample, options),
         }
+    }
+
+    pub fn of_sheet(sample: &[u8], options: &ReadOptions) -> Result<Self> {
+        let layout = best_trial(sample, b',', options.skip.unwrap_or(0), options).layout;
+        Self { is_sheet: true, is_spaced: false, ..layout }.unless_headless(sample, options)
     }
 
     /// A header may have years or dates above numbers, and is otherwise unlike its columns.
@@ -128,7 +135,8 @@ fn rows(sample: &[u8], delimiter: u8, skip: u64) -> Vec<Row> {
 
 fn best_trial(sample: &[u8], delimiter: u8, skip: u64, options: &ReadOptions) -> Trial {
     let rows = rows(sample, delimiter, skip);
-    let layout = Layout { delimiter, skip, has_title: false, is_spaced: false, padding: 0 };
+    let layout =
+        Layout { delimiter, skip, has_title: false, is_spaced: false, padding: 0, is_sheet: false };
     if !options.columns.is_empty() {
         return trial(layout, options.columns.len(), &rows, &rows);
     }

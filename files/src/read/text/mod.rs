@@ -1,4 +1,4 @@
-//! CSV and JSON Lines, in two passes: one over every row to settle spellings and types, and one to
+//! CSV, JSON and sheets, in two passes: one over every row to settle spellings and types, and one to
 //! convert the rows. Numbers that could be codes take a third, between those.
 
 mod charset;
@@ -8,7 +8,7 @@ mod convert;
 mod csv;
 mod fields;
 mod file;
-mod json_lines;
+mod json;
 mod layout;
 mod number;
 mod record;

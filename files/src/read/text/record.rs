@@ -73,8 +73,8 @@ pub(super) enum Form {
     Bare,
     Quoted,
     JsonString,
-    /// A number, a truth value, an array or an object, as it was written.
-    JsonOther,
+    /// Any other JSON value as it was written, or a sheet's number or date. No convention applies to it.
+    Typed,
 }
 
 impl Record {

@@ -1,5 +1,5 @@
-//! The rows of a file with one JSON object on each line. Numbers stay as they were written, so that
-//! no digit is lost on the way.
+//! The rows of a file with one JSON object on each line, or with an array of them. Numbers stay as they
+//! were written, so that no digit is lost on the way.
 
 use std::collections::HashMap;
 use std::io::{BufRead, Read};
@@ -16,6 +16,7 @@ use crate::{Error, Result};
 pub(super) struct JsonRecords {
     input: Stream,
     charset: Charset,
+    shape: Shape,
     line: u64,
     bytes: Vec<u8>,
     headers: Vec<String>,
@@ -23,11 +24,87 @@ pub(super) struct JsonRecords {
     positions: HashMap<String, usize>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Lines,
+    /// After its `[`, after an item, and after its `]`.
+    ArrayOpened,
+    Array,
+    ArrayClosed,
+}
+
 impl JsonRecords {
     /// `headers` are those of an earlier pass.
-    pub fn open((charset, input): (Charset, Stream), headers: Vec<String>) -> Self {
+    pub fn open((charset, input): (Charset, Stream), headers: Vec<String>) -> Result<Self> {
         let positions = headers.iter().map(|key| column_name(key)).zip(0..).collect();
-        Self { input, charset, line: 0, bytes: Vec::new(), headers, positions }
+        let mut records = Self {
+            input,
+            charset,
+            shape: Shape::Lines,
+            line: 0,
+            bytes: Vec::new(),
+            headers,
+            positions,
+        };
+        if records.takes(b'[')? {
+            records.shape = Shape::ArrayOpened;
+        }
+        Ok(records)
+    }
+
+    /// The next byte that is no white space.
+    fn peek(&mut self) -> Result<Option<u8>> {
+        loop {
+            match self.input.fill_buf().map_err(Error::rejected)?.first() {
+                Some(byte) if byte.is_ascii_whitespace() => self.line += u64::from(*byte == b'\n'),
+                next => return Ok(next.copied()),
+            }
+            self.input.consume(1);
+        }
+    }
+
+    fn takes(&mut self, byte: u8) -> Result<bool> {
+        let is_next = self.peek()? == Some(byte);
+        self.input.consume(is_next.into());
+        Ok(is_next)
+    }
+
+    /// Nobody can tell where the items after a malformed one start, so that fails the file.
+    fn read_item(&mut self, record: &mut Record) -> Result<bool> {
+        let wrong = |line: u64, why: &str| Error::invalid(format!("line {}: {why}", line + 1));
+        if self.shape == Shape::ArrayClosed || self.takes(b']')? {
+            self.shape = Shape::ArrayClosed;
+            return self.peek()?.map_or(Ok(false), |_| {
+                Err(wrong(self.line, "there is more after the JSON array"))
+            });
+        }
+        let is_separated = self.shape == Shape::ArrayOpened || self.takes(b',')?;
+        match self.peek()? {
+            None => return Err(wrong(self.line, "the JSON array is cut short")),
+            Some(b'{') if is_separated => self.shape = Shape::Array,
+            Some(_) => {
+                return Err(wrong(
+                    self.line,
+                    "a JSON array must hold objects, with a comma between each two",
+                ));
+            }
+        }
+        let mut input = serde_json::Deserializer::from_reader(
+            self.input.by_ref().take(MAX_RECORD_BYTES as u64),
+        );
+        let item = Box::<RawValue>::deserialize(&mut input).map_err(|error| {
+            let why = error.to_string();
+            let why = why.split(" at line ").next().unwrap_or_default();
+            wrong(
+                self.line + error.line().saturating_sub(1) as u64,
+                &format!("it is not JSON: {why}"),
+            )
+        })?;
+        let row = self.charset.text(item.get().as_bytes(), self.line + 1)?;
+        record.start(self.line + 1, row);
+        self.line += row.matches('\n').count() as u64;
+        self.fill(row, record)?.unwrap_or_else(|fault| record.refuse(fault));
+        Ok(true)
     }
 
     /// The inner error is for this row alone.
@@ -50,7 +127,7 @@ impl JsonRecords {
                     Ok(text) => record.set(position, Cell { text: &text, form: Form::JsonString }),
                     Err(_) => return Ok(Err(format!("has half a character in {key:?}"))),
                 },
-                _ => record.set(position, Cell { text: json, form: Form::JsonOther }),
+                _ => record.set(position, Cell { text: json, form: Form::Typed }),
             }
         }
         Ok(Ok(()))
@@ -72,6 +149,9 @@ impl Records for JsonRecords {
     }
 
     fn read(&mut self, record: &mut Record) -> Result<bool> {
+        if self.shape != Shape::Lines {
+            return self.read_item(record);
+        }
         let mut bytes = std::mem::take(&mut self.bytes);
         while bytes.trim_ascii().is_empty() {
             bytes.clear();
