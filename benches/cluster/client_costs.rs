@@ -21,7 +21,7 @@ const RUNS: usize = 5;
 
 pub async fn of_jobs(store: &Path, local: Options, emulated: Options, scheduler: &str) {
     let local = Database::open(store, &local.split_rows(1)).await.unwrap();
-    let watched = Watched::at(scheduler);
+    let watched = Watched::at(scheduler, true);
     let database = Database::open(store, &emulated.own_cluster(watched.clone())).await.unwrap();
     database.sql("SET veilql.shuffle = 'ordinary'").await.unwrap();
     println!(
@@ -72,12 +72,17 @@ pub fn of_a_quote() {
 
 pub struct Watched {
     cluster: Ballista,
+    runs_jobs: bool,
     pub seen: Mutex<Seen>,
 }
 
 impl Watched {
-    pub fn at(scheduler: &str) -> Arc<Self> {
-        Arc::new(Self { cluster: Ballista::at(scheduler).unwrap(), seen: Mutex::default() })
+    pub fn at(scheduler: &str, runs_jobs: bool) -> Arc<Self> {
+        Arc::new(Self {
+            cluster: Ballista::at(scheduler).unwrap(),
+            runs_jobs,
+            seen: Mutex::default(),
+        })
     }
 }
 
@@ -112,6 +117,9 @@ impl Cluster for Watched {
 
     async fn run(&self, job: Id, stages: &[Stage], plan: &HostPlan) -> Result<Evidence, Fault> {
         lock(&self.seen).submitted = Some(Instant::now());
+        if !self.runs_jobs {
+            return Err(Fault::internal("the job is not run"));
+        }
         let evidence = self.cluster.run(job, stages, plan).await?;
         let mut seen = lock(&self.seen);
         seen.answered = Some(Instant::now());

@@ -23,18 +23,17 @@ pub async fn plan(store: &Path, local: Options, emulated: Options, scheduler: &s
         format!("CREATE TABLE huge AS SELECT v AS k, v AS a, v AS b FROM range({SPLITS}) r(v)");
     Database::open(store, &local).await.unwrap().sql(&table).await.unwrap();
 
-    let (watched, start) = (Watched::at(scheduler), Instant::now());
+    let (watched, start) = (Watched::at(scheduler, false), Instant::now());
     let database = Database::open(store, &emulated.own_cluster(watched.clone())).await.unwrap();
     database.sql("SET veilql.shuffle = 'ordinary'").await.unwrap();
     let (opened, start) = (start.elapsed(), Instant::now());
-    let error = database.sql("SELECT sum(a), sum(b) FROM huge GROUP BY k % 10").await.unwrap_err();
+    database.sql("SELECT sum(a), sum(b) FROM huge GROUP BY k % 10").await.unwrap_err();
     let seen = *lock(&watched.seen);
     println!(
         "\n{SPLITS} splits: the client opens the database in {opened:.1?}, and submits a job of {} B in {:.1?}.",
         seen.job_bytes,
         seen.submitted.unwrap() - start
     );
-    println!("The enclaves then find its first splits in the parts, and ask for them: {error}");
 }
 
 struct WithoutSplits(Arc<dyn Host>);

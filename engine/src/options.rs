@@ -28,6 +28,7 @@ pub enum Placement {
 
 /// Bounds on each statement.
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 pub struct StatementLimits {
     /// The most that `veilql.memory_limit` may be. Host operators in this process share as much.
     pub memory_bytes: usize,

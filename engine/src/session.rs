@@ -62,6 +62,7 @@ impl PartialEq for Session {
     }
 }
 
+#[doc(hidden)]
 impl Session {
     pub(crate) fn of_owner(engine: Engine) -> Self {
         let planner = SqlPlanner::new(engine.threads);

@@ -25,7 +25,7 @@ const UPDATE: &str = "UPDATE t SET v = v + 1 WHERE k <= 3";
 /// No part of it alone gives the contents that the whole does.
 const TRANSACTION: &str =
     "BEGIN; UPDATE t SET v = v + 1 WHERE k <= 3; CREATE TABLE moved AS SELECT * FROM t WHERE k = 10;
-    DELETE FROM t WHERE k = 10; INSERT INTO t SELECT k + 1, v * 5 FROM moved; COMMIT";
+    DELETE FROM t WHERE k = 10; INSERT INTO t SELECT 11, v * 5 FROM moved; COMMIT";
 /// The host filters and groups, so tokens under mixed keys would show.
 const CONTENTS: &str =
     "SELECT count(*), sum(v) FROM t WHERE k > 0 AND k IN (SELECT k FROM t GROUP BY k)";

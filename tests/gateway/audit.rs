@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::roles::{READER, SETUP, WRITER, start};
 use super::{Client, database, numbers};
-use crate::support::{Ran, Scratch, keys_of, repository};
+use crate::support::{Ran, Scratch, eventually, keys_of, repository};
 
 fn serve(scratch: &Scratch) -> Ran {
     scratch.run(&["serve", "db", "--listen", "127.0.0.1:0", "--audit-log", "audit"])
@@ -90,6 +90,7 @@ async fn an_auditors_key_shows_each_statement_and_its_outcome() {
         reader.start(refused).await.unwrap_err();
     }
     Client::without_token(&gateway).await.0.handshake("", "not-anybodys-token").await.unwrap_err();
+    eventually(|| audit(&scratch).out.contains("connect"));
     drop(gateway);
 
     scratch

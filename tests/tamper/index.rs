@@ -91,7 +91,11 @@ async fn the_index_of_an_earlier_version_does_not_stand_in() {
     };
     let (_, _, old) = index();
     // So many rows are changed in their split.
-    rows(&database, "UPDATE t SET body = if(n = 7, 'urgent', body)").await;
+    rows(
+        &database,
+        "SET veilql.allow_weakening = true; UPDATE t SET body = if(n = 7, 'urgent', body)",
+    )
+    .await;
     let (path, [before, after], new) = index();
     assert_eq!(old.len(), new.len());
 

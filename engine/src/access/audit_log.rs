@@ -23,6 +23,7 @@ use crate::{Error, Result};
 
 /// One line. `docs/gateway.md` says what each field means.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Entry {
     /// In RFC 3339.
     pub time: String,
@@ -56,6 +57,7 @@ impl Entry {
     }
 }
 
+#[doc(hidden)]
 pub struct AuditLog {
     path: PathBuf,
     id: String,

@@ -39,6 +39,7 @@ struct Key {
     state: KeyState,
 }
 
+#[doc(hidden)]
 impl Auditor {
     /// The owner, on this machine.
     pub fn of(catalog: &Catalog) -> Result<Self> {

@@ -9,6 +9,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// What a caller may do.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct Role {
     /// As the audit log gives it.
     pub name: String,
@@ -22,11 +23,13 @@ pub struct Role {
 }
 
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub enum Allowed<T> {
     All,
     Only(T),
 }
 
+#[doc(hidden)]
 impl Role {
     pub fn owner() -> Self {
         Self {

@@ -19,6 +19,7 @@ const LEAST_ROWS: usize = 4 * BLOCK_ROWS;
 const MOST_FETCHED: f64 = 0.7;
 
 #[derive(Serialize)]
+#[doc(hidden)]
 pub struct Clustering {
     pub table: String,
     pub column: String,

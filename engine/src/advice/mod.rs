@@ -37,6 +37,7 @@ use crate::{Error, Options, Result, statements};
 use proposal::{Findings, written};
 use scratch::Scratch;
 
+#[doc(hidden)]
 pub struct AdviceRequest {
     /// Each with its table's name, if that is not the file's. Files of one table may be patterns.
     pub files: Vec<(Option<String>, PathBuf)>,
@@ -71,6 +72,7 @@ struct Trial {
     plans: Vec<Option<(LogicalPlan, Vec<Use>)>>,
 }
 
+#[doc(hidden)]
 pub fn advise(request: AdviceRequest) -> Pending<Advice> {
     runtime::run(async move {
         let policy = request.policy.as_deref().map(policy::parse).transpose()?.unwrap_or_default();

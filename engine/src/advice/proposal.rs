@@ -12,6 +12,7 @@ use crate::sql::create_table;
 use crate::storage::policy::Scheme;
 
 #[derive(Serialize)]
+#[doc(hidden)]
 pub struct Advice {
     /// The CREATE TABLE statements, with the reasons as comments.
     pub sql: String,
@@ -27,6 +28,7 @@ pub struct Advice {
 }
 
 #[derive(Serialize)]
+#[doc(hidden)]
 pub struct AdvisedColumn {
     pub table: String,
     pub column: String,

@@ -2,12 +2,14 @@
 //! project's own command and gateway need beyond it.
 
 mod accept;
+#[doc(hidden)]
 pub mod command;
 mod database;
 mod keys;
 mod parameters;
 mod prepared;
 mod provider;
+#[doc(hidden)]
 pub mod service;
 mod transaction;
 mod upkeep;

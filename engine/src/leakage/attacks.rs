@@ -21,6 +21,7 @@ impl Count {
 
 /// Of the rows that have a value, the share whose value each attack gets exactly right.
 #[derive(Clone, Debug, Serialize)]
+#[doc(hidden)]
 pub struct Recovery {
     pub rows: u64,
     pub distinct_values: usize,

@@ -197,7 +197,8 @@ impl ColumnDefinition {
         check_width(table.columns.len() + 1)?;
         // A column that was just dropped is still in the splits.
         let stored = table.splits.iter().flat_map(|split| &split.columns).map(|it| it.column);
-        let ids = table.columns.iter().map(|column| column.id).chain(stored);
+        let ids =
+            table.columns.iter().map(|column| column.id).chain(stored).chain(table.last_dropped);
         table.columns.push(Column {
             id: ids.max().map_or(0, |last| last + 1),
             field: Arc::new(self.field.clone()),

@@ -140,7 +140,7 @@ pub(crate) fn is_same(a: &Table, b: &Table) -> bool {
 /// Keys included, so that no split under a rotated key can land.
 fn same_definition(a: &Table, b: &Table) -> bool {
     (a.id, &a.name, &a.columns, &a.cluster_by) == (b.id, &b.name, &b.columns, &b.cluster_by)
-        && a.constraints == b.constraints
+        && (&a.constraints, a.last_dropped) == (&b.constraints, b.last_dropped)
 }
 
 fn pairwise(a: &[Table], b: &[Table], same: fn(&Table, &Table) -> bool) -> bool {

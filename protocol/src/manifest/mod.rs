@@ -109,6 +109,11 @@ pub struct Table {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub spelling: BTreeMap<String, String>,
 
+    /// The highest id that a dropped column had. None is given again, or a role for the new column would
+    /// read the old one's past.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_dropped: Option<u32>,
+
     // Only format 1 stores these with the table.
     #[serde(default, skip_serializing, deserialize_with = "shared")]
     pub splits: Vec<Arc<Split>>,
@@ -165,6 +170,7 @@ impl Table {
             cluster_by: Vec::new(),
             constraints: Vec::new(),
             spelling: BTreeMap::new(),
+            last_dropped: None,
             splits: Vec::new(),
             revision: 0,
             batches: BTreeSet::new(),
@@ -183,6 +189,7 @@ impl Table {
             cluster_by: self.cluster_by.clone(),
             constraints: self.constraints.clone(),
             spelling: self.spelling.clone(),
+            last_dropped: self.last_dropped,
             is_temporary: self.is_temporary,
             ..Self::new(self.id, self.name.clone())
         }

@@ -80,6 +80,7 @@ impl Altering<'_> {
             Change::Drop { column, if_exists: true } if find(&column).is_err() => {}
             Change::Drop { column, .. } => {
                 let dropped = table.columns.remove(find(&column)?);
+                table.last_dropped = table.last_dropped.max(Some(dropped.id));
                 table.cluster_by.retain(|id| *id != dropped.id);
                 table.constraints.retain(|constraint| !constraint.columns.contains(&dropped.id));
                 if table.columns.is_empty() {

@@ -24,6 +24,7 @@ pub fn statements(script: &str) -> Vec<&str> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[doc(hidden)]
 pub enum Word {
     /// A keyword, or a name without quotes.
     Bare,

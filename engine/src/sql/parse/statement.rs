@@ -77,6 +77,7 @@ impl Load {
 
 /// What a load expects of its table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub enum Existing {
     Required,
     Refused,

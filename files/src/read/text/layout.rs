@@ -176,8 +176,11 @@ fn trial(layout: Layout, width: usize, table: &[Row], body: &[Row]) -> Trial {
 fn is_below_a_title(title: &[Row], table: &[Row]) -> bool {
     let header = &table[0];
     let names: HashSet<_> = header.cells.iter().filter(|it| !it.is_empty()).collect();
+    // A sheet's table may start further right than its title.
+    let margin =
+        table.iter().filter_map(|row| row.cells.iter().position(|it| !it.is_empty())).min();
     let is_header = names.len() == header.filled()
-        && names.len() >= (header.width() - 1).max(2)
+        && names.len() >= (header.width() - margin.unwrap_or(0) - 1).max(2)
         && !names.iter().any(|name| is_value(name));
     let is_lesser = |row: &Row| {
         let is_padded = row.cells.len() == header.cells.len();
