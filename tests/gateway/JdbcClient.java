@@ -12,6 +12,7 @@ import java.sql.Statement;
 import java.sql.Types;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 
 /** Drives the gateway with Arrow's JDBC driver. Arguments: the gateway's NAME:PORT, and a token. */
@@ -23,7 +24,7 @@ public final class JdbcClient {
 
     public static void main(String[] arguments) throws SQLException, IllegalAccessException {
         String url = "jdbc:arrow-flight-sql://" + arguments[0] + "?useEncryption=false";
-        try (Connection connection = DriverManager.getConnection(url + "&catalog=datafusion&token=" + arguments[1]);
+        try (Connection connection = DriverManager.getConnection(url + "&token=" + arguments[1]);
                 Connection other = DriverManager.getConnection(url, "any", arguments[1])) {
             checkWrites(connection);
             checkQueries(connection);
@@ -40,7 +41,11 @@ public final class JdbcClient {
             other.createStatement().executeUpdate(strict);
             expect(false, usesHost(other));
         }
+        // The driver sends the catalog as a session option. It then closes such a connection twice, and throws.
+        Connection chosen = DriverManager.getConnection(url + "&catalog=datafusion", "any", arguments[1]);
+        expect(List.of("1"), values(chosen.createStatement().executeQuery("SELECT 1 AS n"), "n"));
         System.out.println("JDBC passed");
+        System.exit(0);
     }
 
     private static void checkWrites(Connection connection) throws SQLException {
@@ -107,7 +112,7 @@ public final class JdbcClient {
             Object[] values = new Object[getter.getParameterCount()];
             for (int at = 0; at < values.length; at++) {
                 Class<?> type = getter.getParameterTypes()[at];
-                values[at] = type == int.class ? number(getter) : type == boolean.class ? (Object) true : null;
+                values[at] = Map.of(int.class, number(getter), boolean.class, true, String.class, "t").get(type);
             }
             try {
                 if (getter.invoke(catalog, values) instanceof ResultSet rows) {
@@ -115,7 +120,10 @@ public final class JdbcClient {
                     rows.close();
                 }
             } catch (InvocationTargetException failure) {
-                failures.add(getter.getName() + ": " + failure.getCause());
+                // The driver has ten that it has not written, and that ask the server nothing.
+                if (!failure.getCause().toString().contains("todo: implement")) {
+                    failures.add(getter.getName() + ": " + failure.getCause());
+                }
             }
         }
         expect(List.of(), failures);

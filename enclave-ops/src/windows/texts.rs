@@ -113,8 +113,8 @@ impl ExecutionPlan for CountTextsExec {
 }
 
 fn texts(column: &ArrayRef) -> &[Buffer] {
-    let strings = column.as_string_view_opt().map(|it| &it.data_buffers()[..]);
-    strings.or_else(|| Some(&column.as_binary_view_opt()?.data_buffers()[..])).unwrap_or_default()
+    let strings = column.as_string_view_opt().map(|it| it.data_buffers());
+    strings.or_else(|| Some(column.as_binary_view_opt()?.data_buffers())).unwrap_or_default()
 }
 
 shown_as!(CountTextsExec, |self| "CountTextsExec");
