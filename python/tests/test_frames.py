@@ -65,6 +65,8 @@ def test_values_come_back_as_they_went(db: veilql.Connection) -> None:
     assert db.sql("select $b - $a", {"a": 1, "b": 3}).fetchone() == (2,)
     exact = db.sql("select * from (values (9007199254740993), (null))").df()
     assert exact.iloc[0, 0] == 9007199254740993
+    sums = db.sql("select sum(v), sum(v) * 9223372036854775807 from range(3) r(v)").df()
+    assert (sums.dtypes.iloc[0], sums.iloc[0, 1]) == ("int64", 3 * (2**63 - 1))
     for wrong, error in [("ab", veilql.ProgrammingError), ([object()], veilql.DataError)]:
         with pytest.raises(error):
             db.sql("select ?", wrong)

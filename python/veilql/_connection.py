@@ -84,7 +84,7 @@ class Connection:
             "mode": mode,
             "key": _names(key),
         }
-        paths = source if isinstance(source, list | tuple) else [source]
+        paths: list[Any] = [*source] if isinstance(source, list | tuple) else [source]
         if all(isinstance(path, str | os.PathLike) for path in paths):
             return _reported(self._database.load_files(table, paths, options))
         return _reported(self._database.load_stream(table, _stream(source), options))

@@ -1,5 +1,6 @@
 """What a statement gives."""
 
+import contextlib
 import html
 import itertools
 import json
@@ -72,6 +73,7 @@ class Result:
         import pandas
 
         table = self.arrow()
+        table = pa.Table.from_arrays([*map(_narrowed, table.columns)], table.column_names)
         gappy = {c.type for c in table.columns if c.null_count and pa.types.is_integer(c.type)}
         names = {kind: str(kind).replace("uint", "UInt").replace("int", "Int") for kind in gappy}
         nullable = {kind: pandas.api.types.pandas_dtype(name) for kind, name in names.items()}
@@ -131,6 +133,14 @@ class Result:
         if self.rows_written is not None:
             lines.append(f"rows written: {self.rows_written}")
         return [*lines, f"receipt: {self.receipt!r}"]
+
+
+def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A sum of integers is a decimal with no places, which pandas would hold as objects."""
+    if pa.types.is_decimal(column.type) and column.type.scale == 0:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return column.cast(pa.int64())
+    return column
 
 
 def _cell(value: pa.Scalar) -> str:

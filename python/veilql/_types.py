@@ -46,7 +46,9 @@ def parameter_batch(sets: Iterable[Parameters]) -> tuple[pa.RecordBatch | None, 
     rows = list(sets)
     if any(isinstance(row, str | bytes) for row in rows):
         raise ProgrammingError("parameters are a list or a dict: write [value]")
-    named = [dict(row if isinstance(row, Mapping) else enumerate(row)) for row in rows]
+    named: list[Mapping[Any, Any]] = [
+        row if isinstance(row, Mapping) else dict(enumerate(row)) for row in rows
+    ]
     if any(row.keys() != named[0].keys() for row in named):
         raise ProgrammingError("every set of parameters must have the same number or names")
     if not named[0]:
