@@ -12,8 +12,10 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Expr, WindowFunctionDefinition, cast};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Statement,
-    WindowFrame, WindowType, visit_expressions_mut,
+    WindowFrame, WindowType,
 };
+
+use super::walk::visit_expressions_mut;
 
 /// The one aggregate whose result is unsigned.
 const ESTIMATE: &str = "approx_distinct";

@@ -11,9 +11,10 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::utils::find_out_reference_exprs;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::sql::sqlparser::ast::{self, Select, Statement, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{self, Select, Statement, TableFactor, Visitor};
 
 use super::identifier;
+use super::walk::walk;
 
 /// The names that stand without a table in inner SELECTs of several tables. A plan no longer shows
 /// how a name was written.
@@ -27,7 +28,7 @@ pub(super) struct BareNames {
 impl BareNames {
     pub fn of(statement: &Statement) -> Self {
         let mut found = Self::default();
-        let ControlFlow::Continue(()) = statement.visit(&mut found);
+        let ControlFlow::Continue(()) = walk(statement, &mut found);
         found
     }
 

@@ -10,9 +10,9 @@ use datafusion::logical_expr::{Expr as Planned, ExprSchemable, cast};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType as SqlType, Expr, Function, FunctionArg,
     FunctionArgumentList, FunctionArguments, Ident, Statement, UnaryOperator, Value,
-    visit_expressions_mut,
 };
 
+use super::walk::visit_expressions_mut;
 use crate::functions;
 
 pub(super) fn translate(statement: &mut Statement) {

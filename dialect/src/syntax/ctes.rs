@@ -11,11 +11,11 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, not_impl_err};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{
-    Cte, Expr, Ident, Query, SetExpr, SetQuantifier, Statement, TableFactor, VisitMut, VisitorMut,
-    With, visit_relations,
+    Cte, Expr, Ident, Query, SetExpr, SetQuantifier, Statement, TableFactor, VisitorMut, With,
 };
 
 use super::function_kinds::bare;
+use super::walk::{visit_relations, walk_mut};
 use super::{Flow, alias_of, finished, flow, identifier, query_of};
 use crate::walk::is_volatile;
 
@@ -42,7 +42,7 @@ struct Definition {
 impl Ctes {
     pub fn resolve(statement: &mut Statement) -> Result<Self> {
         let mut ctes = Self::default();
-        finished(statement.visit(&mut ctes))?;
+        finished(walk_mut(statement, &mut ctes))?;
         Ok(ctes)
     }
 
@@ -75,11 +75,11 @@ impl Ctes {
         let mut definition = Definition { name, planned_name, uses: 0, open_at: None };
         if may_recur {
             self.in_scope.push(Definition { open_at: Some(self.depth), ..definition });
-            cte.query.visit(self)?;
+            walk_mut(&mut cte.query, self)?;
             definition = self.in_scope.remove(self.in_scope.len() - 1);
             flow(self.settle_recursion(&mut cte.query, definition.uses > 0))?;
         } else {
-            cte.query.visit(self)?;
+            walk_mut(&mut cte.query, self)?;
         }
         self.in_scope.push(Definition { uses: 0, open_at: None, ..definition });
         ControlFlow::Continue(())

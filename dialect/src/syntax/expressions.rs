@@ -3,10 +3,11 @@
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, DateTimeField, ExactNumberInfo, Expr, Interval, Statement,
-    UnaryOperator, Value, visit_expressions_mut,
+    UnaryOperator, Value,
 };
 
 use super::calls::call;
+use super::walk::visit_expressions_mut;
 use super::{finished, flow};
 use crate::casts;
 use crate::operators::time_zone::AT_TIME_ZONE;

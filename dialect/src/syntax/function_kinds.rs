@@ -5,9 +5,10 @@ use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use datafusion::execution::SessionStateDefaults;
-use datafusion::sql::sqlparser::ast::{Expr, Function, ObjectName, Visit, visit_expressions};
+use datafusion::sql::sqlparser::ast::{Expr, Function, ObjectName, Visit};
 
 use super::identifier;
+use super::walk::visit_expressions;
 
 static SCALARS: LazyLock<HashSet<String>> = LazyLock::new(|| {
     let (stock, ours) = (SessionStateDefaults::default_scalar_functions(), crate::functions::all());

@@ -10,13 +10,13 @@ use std::ops::ControlFlow;
 use datafusion::common::{Column, Result, TableReference};
 use datafusion::logical_expr::{Expr as Planned, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, OrderBy, Query, Select, SelectItem, SetExpr, Statement, TableFactor, VisitMut,
-    VisitorMut,
+    Expr, Ident, OrderBy, Query, Select, SelectItem, SetExpr, Statement, TableFactor, VisitorMut,
 };
 
 use super::identifier;
 use super::input_columns::{Question, ask};
 use super::output_names::{column_name, names_any};
+use super::walk::walk_mut;
 
 #[derive(Default)]
 pub(super) struct Headings {
@@ -30,7 +30,7 @@ impl Headings {
     /// Must come before any step that rewrites an expression.
     pub fn give(statement: &mut Statement) -> Self {
         let mut headings = Self::default();
-        let ControlFlow::Continue(()) = statement.visit(&mut headings);
+        let ControlFlow::Continue(()) = walk_mut(statement, &mut headings);
         headings
     }
 

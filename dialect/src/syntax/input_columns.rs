@@ -16,6 +16,7 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Query, Value, VisitM
 
 use super::identifier;
 use super::shared_keys::shared_key;
+use super::walk::walk_mut;
 use crate::walk::{has, is_volatile, node_has};
 
 /// In a constant's metadata, the column that it stands for.
@@ -95,7 +96,7 @@ pub(super) fn each_bare_name(
             ControlFlow::Continue(())
         }
     }
-    let ControlFlow::Continue(()) = syntax.visit(&mut Names { visit, subqueries: 0 });
+    let ControlFlow::Continue(()) = walk_mut(syntax, &mut Names { visit, subqueries: 0 });
 }
 
 #[derive(Debug)]

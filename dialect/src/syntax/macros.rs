@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Statement,
-    visit_expressions_mut,
 };
 
 use super::function_kinds::{bare, has_aggregate, is_aggregate, is_scalar};
+use super::walk::visit_expressions_mut;
 use super::{expression, finished, flow, size};
 
 /// A body that uses a parameter twice doubles it, and calls can nest.

@@ -6,13 +6,14 @@ use datafusion::common::{DataFusionError, Result, not_impl_err};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments, Ident, Join, JoinConstraint, JoinOperator, Query, Select, SelectItem,
-    SetExpr, Statement, TableAliasColumnDef, TableFactor, Value, Visit, VisitMut, VisitorMut,
-    WindowFrameBound, WindowType, visit_expressions,
+    SetExpr, Statement, TableAliasColumnDef, TableFactor, Value, Visit, VisitorMut,
+    WindowFrameBound, WindowType,
 };
 
 use super::calls::call;
 use super::function_kinds::{bare, is_aggregate};
 use super::input_columns::{Question, ask};
+use super::walk::{visit_expressions, walk_mut};
 use super::{Flow, alias_of, finished, flow, query};
 use crate::aggregates::EXCLUSIONS;
 use crate::analysis::ASOF;
@@ -24,7 +25,7 @@ pub(super) const ROWS: &str = "#rows";
 
 /// Named windows must have been written out.
 pub(super) fn add(statement: &mut Statement) -> Result<()> {
-    finished(VisitMut::visit(statement, &mut Marking))
+    finished(walk_mut(statement, &mut Marking))
 }
 
 struct Marking;

@@ -26,6 +26,7 @@ mod subquery_scope;
 mod tables;
 mod values;
 mod vetting;
+mod walk;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -33,9 +34,7 @@ use std::sync::Arc;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, Query, SetExpr, Statement, TableAlias, visit_expressions,
-};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SetExpr, Statement, TableAlias};
 use datafusion::sql::sqlparser::parser::Parser;
 
 use bare_names::BareNames;
@@ -50,6 +49,8 @@ pub use pivots::{list_pivot_values, pivot_values_query};
 pub use respelling::{ALL_COLUMNS, respell};
 pub use values::all_of;
 pub use vetting::is_write;
+use walk::visit_expressions;
+pub use walk::{walk, walk_mut};
 
 /// Has DataFusion plan `statement`, with corrections before and after.
 pub async fn plan(

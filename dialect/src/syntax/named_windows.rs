@@ -9,13 +9,14 @@ use std::ops::ControlFlow;
 use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     Expr, Ident, NamedWindowDefinition, NamedWindowExpr, Query, Select, SetExpr, Statement,
-    VisitMut, VisitorMut, WindowSpec, WindowType,
+    VisitorMut, WindowSpec, WindowType,
 };
 
+use super::walk::walk_mut;
 use super::{Flow, finished, flow, identifier};
 
 pub(super) fn write_out(statement: &mut Statement) -> Result<()> {
-    finished(statement.visit(&mut Scopes(Vec::new())))
+    finished(walk_mut(statement, &mut Scopes(Vec::new())))
 }
 
 #[derive(Default)]

@@ -8,16 +8,17 @@ use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Statement, Visit, Visitor,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Statement, Visitor,
 };
 
 use super::function_kinds::bare;
+use super::walk::walk;
 use super::{Flow, finished, flow};
 
 const MOST_LEVELS: usize = 6;
 
 pub(super) fn check(statement: &Statement) -> Result<()> {
-    finished(statement.visit(&mut Nesting::default()))
+    finished(walk(statement, &mut Nesting::default()))
 }
 
 #[derive(Default)]

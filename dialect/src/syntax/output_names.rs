@@ -10,16 +10,17 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     Distinct, ExcludeSelectItem, Expr, GroupByExpr, Ident, ObjectNamePart, OrderByKind, Query,
-    Select, SelectItem, SetExpr, Statement, TableFactor, Visit, VisitMut, VisitorMut,
-    WildcardAdditionalOptions, visit_expressions,
+    Select, SelectItem, SetExpr, Statement, TableFactor, Visit, VisitorMut,
+    WildcardAdditionalOptions,
 };
 
 use super::function_kinds::{has_aggregate, is_aggregate};
 use super::input_columns::{Question, ask};
+use super::walk::{visit_expressions, walk_mut};
 use super::{alias_of, identifier};
 
 pub(super) fn keep_apart(statement: &mut Statement) {
-    let ControlFlow::Continue(()) = statement.visit(&mut OutputNames);
+    let ControlFlow::Continue(()) = walk_mut(statement, &mut OutputNames);
 }
 
 struct OutputNames;
@@ -66,7 +67,7 @@ impl VisitorMut for OutputNames {
             let calls = usize::from(matches!(select.distinct, Some(Distinct::On(_))));
             let groups = groups(select);
             let mut marking = InputFirst { aliases: &aliases, groups, queries: 0, calls };
-            VisitMut::visit(&mut key.expr, &mut marking)?;
+            walk_mut(&mut key.expr, &mut marking)?;
         }
         ControlFlow::Continue(())
     }

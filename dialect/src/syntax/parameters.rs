@@ -17,6 +17,7 @@ use datafusion::sql::parser::Statement as AnyStatement;
 use datafusion::sql::sqlparser::ast::{self, CastKind, Ident, Statement, Value};
 
 use super::early_types::TypeNames;
+use super::walk::visit_expressions_mut;
 
 /// The parameters' own types. Without them DataFusion would plan with the type of what stands
 /// beside each, and be wrong about the types above.
@@ -35,7 +36,7 @@ impl ParameterTypes {
             return state.statement_to_plan(AnyStatement::Statement(statement)).await;
         }
         let ControlFlow::<Infallible>::Continue(()) =
-            ast::visit_expressions_mut(&mut statement, |expression| {
+            visit_expressions_mut(&mut statement, |expression| {
                 add_cast(expression);
                 ControlFlow::Continue(())
             });

@@ -19,6 +19,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::function_kinds::bare;
 use super::output_names::column_name;
 use super::respelling::GROUPS;
+use super::walk::walk_mut;
 use super::{identifier, query};
 
 const MOST_VALUES: usize = 1000;
@@ -89,7 +90,7 @@ fn first_unlisted(
             ControlFlow::Continue(())
         }
     }
-    syntax.visit(&mut Search(visit)).is_break()
+    walk_mut(syntax, &mut Search(visit)).is_break()
 }
 
 pub(super) fn pivot(

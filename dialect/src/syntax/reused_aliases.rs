@@ -8,13 +8,14 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{Expr, Select, SelectItem, Statement, VisitMut, VisitorMut};
 
 use super::input_columns::{Question, each_bare_name};
+use super::walk::walk_mut;
 use super::{identifier, size};
 
 /// Each use copies the item, so a chain of them could grow without bound. A larger one has no alias.
 const MOST_PARTS: usize = 500;
 
 pub(super) fn write_out(statement: &mut Statement) {
-    let ControlFlow::Continue(()) = statement.visit(&mut Selects);
+    let ControlFlow::Continue(()) = walk_mut(statement, &mut Selects);
 }
 
 struct Selects;

@@ -19,11 +19,12 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::JoinConstraint::{Natural, Using};
 use datafusion::sql::sqlparser::ast::{
-    self, JoinOperator, Select, Statement, TableFactor, TableWithJoins, VisitMut, VisitorMut,
+    self, JoinOperator, Select, Statement, TableFactor, TableWithJoins, VisitorMut,
 };
 
 use super::input_columns::{Question, ask, each_bare_name};
 use super::parse_name;
+use super::walk::walk_mut;
 use crate::analysis::ASOF;
 
 pub(super) fn shares_keys(join: &ast::Join) -> bool {
@@ -87,7 +88,7 @@ pub(super) fn shared_key(question: &str, schema: &DFSchema) -> Option<Column> {
 /// DataFusion offers a planner its tables but not its joins. Two pairs of brackets make each join a
 /// table for [`SharedKeys`], which hands the inner pair back.
 pub(super) fn bracket(statement: &mut Statement) {
-    let ControlFlow::Continue(()) = statement.visit(&mut Bracketing);
+    let ControlFlow::Continue(()) = walk_mut(statement, &mut Bracketing);
 }
 
 struct Bracketing;

@@ -4,17 +4,18 @@
 use datafusion::common::{DataFusionError, Result, not_impl_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Distinct, Expr, Fetch, GroupByExpr, LimitClause, OrderByExpr, OrderByKind,
-    Query, Select, SelectFlavor, SelectItem, Statement, UnaryOperator, Value, VisitMut, VisitorMut,
+    Query, Select, SelectFlavor, SelectItem, Statement, UnaryOperator, Value, VisitorMut,
 };
 
 use super::calls::call;
 use super::function_kinds::has_aggregate;
 use super::subquery_scope::into_table;
+use super::walk::walk_mut;
 use super::{Flow, expression, finished, flow};
 use crate::subqueries::WITH_TIES;
 
 pub(super) fn write_out(statement: &mut Statement) -> Result<()> {
-    finished(statement.visit(&mut Shorthands))
+    finished(walk_mut(statement, &mut Shorthands))
 }
 
 struct Shorthands;

@@ -13,18 +13,18 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Subquery};
 use datafusion::sql::sqlparser::ast::{
-    Ident, Query, SetExpr, Statement, TableAliasColumnDef, TableFactor, Values, VisitMut,
-    VisitorMut,
+    Ident, Query, SetExpr, Statement, TableAliasColumnDef, TableFactor, Values, VisitorMut,
 };
 
 use super::marks::ROWS;
+use super::walk::walk_mut;
 use super::{Flow, alias_of, finished, flow, query, query_of};
 use crate::optimizer::forget_unique_keys;
 
 /// Makes a table in FROM, for [`Subqueries`], of each query that needs shielding.
 pub(super) fn shield(statement: &mut Statement) -> Result<()> {
     let is_insert = matches!(statement, Statement::Insert(_));
-    finished(statement.visit(&mut Shielding { is_insert, depth: 0 }))
+    finished(walk_mut(statement, &mut Shielding { is_insert, depth: 0 }))
 }
 
 struct Shielding {

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, Values};
-use datafusion::sql::sqlparser::ast::{self, SetExpr, Statement, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, SetExpr, Statement, VisitorMut};
 
 use super::calls::call;
+use super::walk::walk_mut;
 use crate::operation::{AS_WRITTEN, as_written};
 
 /// The SQL planner casts values to a type of its choice, and anywhere in an INSERT to the table's.
@@ -17,7 +18,7 @@ use crate::operation::{AS_WRITTEN, as_written};
 pub(super) fn mark(statement: &mut Statement) {
     let skips = matches!(statement, Statement::Insert(insert)
         if insert.source.as_ref().is_some_and(|it| matches!(*it.body, SetExpr::Values(_))));
-    let ControlFlow::Continue(()) = statement.visit(&mut Marking { skips });
+    let ControlFlow::Continue(()) = walk_mut(statement, &mut Marking { skips });
 }
 
 struct Marking {

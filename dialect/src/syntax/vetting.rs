@@ -11,16 +11,17 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, Cte, DataType, DuplicateTreatment, ExactNumberInfo, Expr, Function,
     FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, GroupByExpr, Join,
     JoinConstraint, JoinOperator, PipeOperator, Query, Select, SelectItem, SetExpr, Statement,
-    TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, UnaryOperator, Value, VisitMut,
-    VisitorMut, WildcardAdditionalOptions,
+    TableAlias, TableFactor, TableFunctionArgs, TableWithJoins, UnaryOperator, Value, VisitorMut,
+    WildcardAdditionalOptions,
 };
 
 use super::function_kinds::is_scalar;
 use super::shared_keys::shares_keys;
+use super::walk::walk_mut;
 use super::{Flow, finished};
 
 pub(super) fn vet(statement: &mut Statement) -> Result<()> {
-    finished(statement.visit(&mut Vetting { outer_joins: Vec::new() }))
+    finished(walk_mut(statement, &mut Vetting { outer_joins: Vec::new() }))
 }
 
 pub fn is_write(body: &SetExpr) -> bool {

@@ -2,11 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, VisitorMut};
 use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{IsOptional, Parser};
 use datafusion::sql::sqlparser::tokenizer::Token;
+use veilql_dialect::syntax::walk_mut;
 use veilql_dialect::syntax::{Grammar, identifier, quoted};
 use veilql_protocol::manifest::{Column, ConstraintKind};
 
@@ -82,7 +83,7 @@ pub(super) fn expression(sql: &str) -> Result<Expr> {
 
 /// Lets `each` change the parts of every name that is outside the expression's subqueries.
 pub(super) fn visit_columns(expression: &mut Expr, each: impl FnMut(&mut Vec<Ident>)) {
-    let _ = expression.visit(&mut Names { each, depth: 0 });
+    let _ = walk_mut(expression, &mut Names { each, depth: 0 });
 }
 
 struct Names<F> {

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Query, Select, SetExpr, Statement, TableFactor, Visit, Visitor,
+    Expr, Query, Select, SetExpr, Statement, TableFactor, Visitor,
 };
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use veilql_dialect::syntax::identifier;
+use veilql_dialect::syntax::walk;
 use veilql_protocol::manifest::{Manifest, View};
 
 use super::query_of;
@@ -73,7 +74,7 @@ pub(crate) fn check(
     limits: Option<StatementLimits>,
 ) -> Result<()> {
     let limit = limits.map_or(DEPTH, |limits| limits.depth.min(DEPTH));
-    statement.visit(&mut Measure::new(limit, manifest)).break_value().map_or(Ok(()), Err)
+    walk(statement, &mut Measure::new(limit, manifest)).break_value().map_or(Ok(()), Err)
 }
 
 struct Measure<'a> {
@@ -123,7 +124,7 @@ impl<'a> Measure<'a> {
         let statement = query_of(&view.query).map_or_else(Break, Continue)?;
         let outer = std::mem::take(&mut self.ctes);
         self.views.push(&view.name);
-        statement.visit(self)?;
+        walk(&statement, self)?;
         self.views.pop();
         self.ctes = outer;
         Continue(())

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Statement, TableAlias,
-    TableFactor, VisitMut, VisitorMut,
+    TableFactor, VisitorMut,
 };
+use veilql_dialect::syntax::walk_mut;
 use veilql_files::read::stem;
 
 use super::PastTable;
@@ -32,7 +33,7 @@ pub(crate) struct LocalFile {
 
 /// Adds those that `statement` names to `files`, and makes it name their tables in [`SCHEMA`] instead.
 pub(super) fn extract(statement: &mut Statement, files: &mut Vec<Offered>) -> Result<()> {
-    statement.visit(&mut Finder(files)).break_value().map_or(Ok(()), Err)
+    walk_mut(statement, &mut Finder(files)).break_value().map_or(Ok(()), Err)
 }
 
 /// For a query that is planned again later, or on another machine.
