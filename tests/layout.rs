@@ -120,6 +120,6 @@ fn untrusted_crates_cannot_name_a_key_and_no_release_has_the_test_hooks() {
     let with_keys = graph.keys().filter(has_keys).map(|name| name.trim_start_matches("veilql-"));
     assert_eq!(
         Vec::from_iter(with_keys),
-        ["veilql", "cli", "enclave-ops", "gateway", "planner", "tpcds"]
+        ["veilql", "cli", "enclave-ops", "gateway", "planner", "python", "tpcds"]
     );
 }

@@ -9,6 +9,7 @@
 //!
 //! Token keys and the master key cannot be serialised, so they cannot travel in a job.
 
+use std::collections::BTreeMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,6 @@ use veilql_protocol::{Digest, Fault, Id};
 
 use crate::aead::{Secret, pad, random, unpadded_length};
 use crate::keywords::IndexKey;
-use crate::parts::ColumnKeys;
 use crate::{Cryptobox, ExtentKey, KeyAddress, Ore, cryptobox};
 
 const COLUMN_KEY: &str = "column key";
@@ -203,7 +203,10 @@ impl Keys<'_> {
         Ok(ColumnKey { secret: self.unwrap(COLUMN_KEY, id)?, database: self.master.database })
     }
 
-    pub fn column_keys(&self, ids: impl Iterator<Item = Id>) -> Result<ColumnKeys, Fault> {
+    pub fn column_keys(
+        &self,
+        ids: impl Iterator<Item = Id>,
+    ) -> Result<BTreeMap<Id, ColumnKey>, Fault> {
         let mut different = BTreeSet::new();
         different.extend(ids);
         different.into_iter().map(|id| Ok((id, self.column_key(id)?))).collect()

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Id;
 use crate::counts::Keying;
-use crate::manifest::Part;
+use crate::layout::stored_column_name;
+use crate::manifest::{Part, Split};
 use crate::values::Values;
+use crate::{Fault, Id};
 
 /// What the host is told of a split's token file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +19,20 @@ pub struct TokenSplit {
     /// The columns that the plan reads, by their stored names.
     pub columns: BTreeMap<String, TokenChunk>,
     pub footer: Part,
+}
+
+impl Split {
+    /// What the host needs to read these columns' tokens.
+    pub fn token_split(&self, columns: &[u32]) -> Result<TokenSplit, Fault> {
+        let file = self.tokens.as_ref().ok_or_else(|| Fault::internal("a split has no tokens"))?;
+        let read = file.columns.iter().filter(|stored| columns.contains(&stored.column));
+        let chunks = read.map(|stored| {
+            let chunk = TokenChunk { part: stored.part.clone(), distinct: stored.distinct };
+            (stored_column_name(stored.column), chunk)
+        });
+        let (id, rows, footer) = (self.id, self.rows, file.footer.clone());
+        Ok(TokenSplit { id, rows, columns: chunks.collect(), footer })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

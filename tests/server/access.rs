@@ -13,7 +13,8 @@ fn the_deployment_guide_works() {
     let guide = std::fs::read_to_string(repository().join("docs/deployment.md")).unwrap();
     let blocks =
         guide.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1);
-    let [prepare, serve, query, gateway, notebook] = blocks.collect::<Vec<_>>().try_into().unwrap();
+    let [prepare, serve, query, _container, gateway, notebook] =
+        blocks.collect::<Vec<_>>().try_into().unwrap();
 
     let scratch = Scratch::new();
     let shell = |script: &str| {

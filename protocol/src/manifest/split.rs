@@ -9,10 +9,8 @@ use crate::counts::Counts;
 use crate::hash_tree::HashTree;
 use crate::layout::{
     ColumnLayout, Extent, Format, HEADER_BYTES, IndexShape, PARQUET_MAGIC_BYTES, SplitLayout,
-    stored_column_name,
 };
-use crate::selection::{TokenChunk, TokenSplit};
-use crate::{Digest, Fault, Id, words};
+use crate::{Digest, Id, words};
 
 use super::{Column, Protection};
 
@@ -81,18 +79,6 @@ impl Split {
     /// The key that the column is sealed under here.
     pub fn key_of(&self, column: &Column) -> Option<Id> {
         self.columns.iter().find(|stored| stored.column == column.id).map(|stored| stored.key)
-    }
-
-    /// What the host needs to read these columns' tokens.
-    pub fn token_split(&self, columns: &[u32]) -> Result<TokenSplit, Fault> {
-        let file = self.tokens.as_ref().ok_or_else(|| Fault::internal("a split has no tokens"))?;
-        let read = file.columns.iter().filter(|stored| columns.contains(&stored.column));
-        let chunks = read.map(|stored| {
-            let chunk = TokenChunk { part: stored.part.clone(), distinct: stored.distinct };
-            (stored_column_name(stored.column), chunk)
-        });
-        let (id, rows, footer) = (self.id, self.rows, file.footer.clone());
-        Ok(TokenSplit { id, rows, columns: chunks.collect(), footer })
     }
 
     /// Whether it has all that the host is to get of `column`, under a key that a query can use.
