@@ -9,7 +9,6 @@
 //!
 //! Token keys and the master key cannot be serialised, so they cannot travel in a job.
 
-use std::collections::BTreeMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};

@@ -51,6 +51,7 @@ pub fn driver() -> Result<String, Fault> {
 }
 
 /// Zeros for a leaf that the processor lacks.
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "it has no such leaves"))]
 fn cpuid(leaf: u32, index: u32) -> [u32; 4] {
     #[cfg(target_arch = "x86_64")]
     if std::arch::x86_64::__cpuid(0).eax >= leaf {
