@@ -125,12 +125,14 @@ async fn run(placement: Placement, schemes: &[&str], mode: Mode) -> usize {
     for file in std::fs::read_dir(repository().join("tests/sql")).unwrap() {
         let path = file.unwrap().path();
         if let (Mode::Cluster(shuffle, _), Some(nodes)) = (mode, &nodes) {
-            // One file has a row for every SMALLINT.
-            let options = nodes.options(&scratch).split_rows(if path.ends_with("numbers.slt") {
-                8192
-            } else {
-                2
-            });
+            // These two have many rows.
+            let options = nodes.options(&scratch).split_rows(
+                if ["numbers.slt", "listed_rows.slt"].iter().any(|it| path.ends_with(it)) {
+                    8192
+                } else {
+                    2
+                },
+            );
             connection.database = Database::open(scratch.store(), &options).await.unwrap().into();
             rows(&connection.database, &format!("SET veilql.shuffle = '{shuffle}'; {settings}"))
                 .await;
