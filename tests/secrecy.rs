@@ -62,6 +62,18 @@ const WRITES: &str = "
     ALTER TABLE zq9x_table ALTER zq9x_sealed SET ENCRYPTED WITH OPE, ADD zq9x_more INT;
     DELETE FROM zq9x_table WHERE zq9x_det = 'zq9x other'";
 
+/// Definitions, checks of keys, listed rows, temporary rows and the past.
+const RECORDS: &str = "
+    BEGIN;
+    CREATE TABLE zq9x_keyed (zq9x_id TEXT ENCRYPTED WITH DET CONSTRAINT zq9x_key PRIMARY KEY,
+        zq9x_v TEXT DEFAULT 'zq9x default' CHECK (zq9x_v <> 'zq9x barred')) WITH (compression = false);
+    CREATE TEMP TABLE zq9x_own AS SELECT 'zq9x ' || v AS zq9x_id FROM range(200) r(v);
+    INSERT INTO zq9x_keyed (zq9x_id) SELECT zq9x_id FROM zq9x_own;
+    COMMIT;
+    INSERT INTO zq9x_keyed VALUES ('zq9x 1', 'zq9x') ON CONFLICT (zq9x_id) DO UPDATE SET zq9x_v = 'zq9x new' RETURNING *;
+    DELETE FROM zq9x_keyed WHERE zq9x_id = 'zq9x 2';
+    SELECT * FROM zq9x_table AT (VERSION => 2) WHERE zq9x_det = 'zq9x key'";
+
 /// It ends with a host that is trusted.
 fn in_both_modes() -> impl Iterator<Item = &'static str> {
     [ALWAYS_SELECT, TRUST_HOST]
@@ -103,13 +115,14 @@ async fn the_host_is_given_no_value_constant_or_name() {
         rows(&database, selected).await;
         assert!(leak(&host.take_seen()).is_some());
 
-        for write in veilql::statements(WRITES) {
+        for write in [WRITES, RECORDS].into_iter().flat_map(veilql::statements) {
             rows(&database, write).await;
             assert_eq!(leak(&host.take_seen()), None, "{write}");
         }
         database.rotate_keys(&Rotation::Domain("zq9x_domain".into())).await.unwrap();
         database.compact(None).await.unwrap();
         assert_eq!(leak(&host.take_seen()), None);
+        assert!(!scratch.objects_of_kind("part").is_empty(), "no part was searched");
     }
 }
 
