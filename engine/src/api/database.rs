@@ -166,6 +166,11 @@ impl Database {
         }
     }
 
+    /// The same session with a transaction apart, which [`Self::cancel`] also stops.
+    pub(super) fn beside(&self) -> Self {
+        Self { session: self.session.beside(), cancelled: self.cancelled.clone() }
+    }
+
     pub(crate) fn of(session: Session) -> Self {
         Self { session, cancelled: Arc::default() }
     }

@@ -49,7 +49,7 @@ impl Database {
     /// # });
     /// ```
     pub async fn table(&self, name: &str) -> Result<Arc<Table>> {
-        let database = Self { session: self.session.beside(), cancelled: self.cancelled.clone() };
+        let database = self.beside();
         let snapshot = database.sql("SHOW SETTINGS").await?.receipt.snapshot;
         let source = format!("{} AT (VERSION => {snapshot})", quoted(&parse_name(name)));
         let schema = database.prepare(&format!("SELECT * FROM {source}")).await?.schema().cloned();

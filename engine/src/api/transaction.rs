@@ -24,7 +24,7 @@ impl Database {
     /// # });
     /// ```
     pub async fn begin(&self) -> Result<Transaction> {
-        let own = Self { session: self.session.beside(), cancelled: self.cancelled.clone() };
+        let own = self.beside();
         own.sql("BEGIN").await?;
         Ok(Transaction(own))
     }
