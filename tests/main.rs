@@ -29,6 +29,7 @@ mod search;
 mod secrecy;
 mod selection;
 mod server;
+mod sharing;
 mod shell;
 mod sql_suite;
 mod sqlite;

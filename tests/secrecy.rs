@@ -157,7 +157,7 @@ async fn a_server_receives_and_writes_no_value_constant_or_name() {
 async fn a_cluster_receives_and_writes_no_value_constant_or_name() {
     let scratch = Scratch::new();
     scratch.create_with(1, SETUP).await;
-    let (nodes, wiretaps) = Nodes::tapped(&scratch);
+    let (nodes, wiretaps) = Nodes::tapped(&scratch, &[], &[]);
     let (database, files) = (nodes.open(&scratch).await, FileTap::of(&scratch));
     for query in in_both_modes() {
         database.sql(query).await.unwrap_or_else(|error| panic!("{query}: {error}"));

@@ -79,7 +79,11 @@ pub struct Watched {
 impl Watched {
     pub fn at(scheduler: &str, runs_jobs: bool) -> Arc<Self> {
         Arc::new(Self {
-            cluster: Ballista::at(scheduler).unwrap(),
+            cluster: Ballista::at(
+                scheduler,
+                Options::new().token(crate::TOKEN).credentials().unwrap(),
+            )
+            .unwrap(),
             runs_jobs,
             seen: Mutex::default(),
         })

@@ -18,12 +18,15 @@ use std::process::{Child, Command, Stdio};
 
 use veilql::{Database, Options, Placement};
 
+const TOKEN: &str = "only-for-made-up-data";
+
 #[tokio::main]
 async fn main() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name);
     let options = Options::new()
         .passphrase("only for made-up data")
+        .token(TOKEN)
         .keyring(path("keys"))
         .state(path("pins"));
     let local = Database::create(path("db"), &options).await.unwrap();
@@ -50,6 +53,7 @@ impl Node {
     fn start(folder: &Path, arguments: &[&str]) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_veilql"));
         command
+            .env("VEILQL_TOKEN", TOKEN)
             .arg("cluster")
             .args(arguments)
             .args(["--listen", "127.0.0.1:0"])

@@ -2,9 +2,11 @@
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use clap::{Args, ValueEnum};
 use veilql::{Database, Options, Placement};
+use zeroize::Zeroizing;
 
 use crate::failure::Failure;
 use crate::terminal::{ask, say};
@@ -14,21 +16,47 @@ pub struct Target {
     /// A folder, s3://BUCKET/PREFIX, or a host's grpc:// or grpc+tls:// address
     #[arg(value_name = "DB")]
     pub database: PathBuf,
+    #[command(flatten)]
+    files: KeyFiles,
+    /// Open it as a reader, with this file from its owner and your identity
+    #[arg(long, value_name = "FILE")]
+    grant: Option<PathBuf>,
+    /// Whom the history names for your commits [default: VEILQL_AUTHOR, or your user name]
+    #[arg(long, value_name = "NAME")]
+    author: Option<String>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+#[derive(Args)]
+pub struct KeyFiles {
     /// Your keys [default: VEILQL_KEYRING, or ~/.config/veilql/keyring.json]
     #[arg(long, value_name = "FILE")]
     keyring: Option<PathBuf>,
     /// Your rollback pins [default: VEILQL_STATE, or ~/.local/state/veilql/state.json]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
-    /// Whom the history names for your commits [default: VEILQL_AUTHOR, or your user name]
-    #[arg(long, value_name = "NAME")]
-    author: Option<String>,
+}
+
+/// How a server is reached.
+#[derive(Args)]
+pub struct Reach {
     /// The authorities to trust for grpc+tls://, in PEM [default: VEILQL_TLS_CA, or the system's]
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
-    /// Send VEILQL_TOKEN over grpc:// beyond loopback, where others can read it
+    /// Send a token over grpc:// beyond loopback, where others can read it
     #[arg(long)]
     danger_plain_token: bool,
+}
+
+/// Which enclaves are accepted, where an agreement says what kind it has.
+#[derive(Args)]
+pub struct Acceptance {
+    #[command(flatten)]
+    expected: ExpectedEnclave,
+    /// Accept an emulated enclave, which protects nothing and proves nothing
+    #[arg(long)]
+    danger_trust_emulated: bool,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -46,7 +74,7 @@ pub struct HostedStageFlags {
     /// Send keys to an emulated enclave on a host or a cluster, which can then read them
     #[arg(long)]
     danger_trust_emulated: bool,
-    /// Run queries on the executors of the scheduler at HOST:PORT; takes --enclave
+    /// Run queries on the executors of the scheduler at [grpc+tls://]HOST:PORT; takes --enclave
     #[cfg(feature = "cluster")]
     #[arg(long, value_name = "ADDR")]
     cluster: Option<String>,
@@ -57,6 +85,12 @@ pub struct StageFlags {
     /// Where the trusted stage runs
     #[arg(long, value_enum, default_value = "client")]
     pub enclave: Enclave,
+    #[command(flatten)]
+    expected: ExpectedEnclave,
+}
+
+#[derive(Args)]
+struct ExpectedEnclave {
     /// The image [default: VEILQL_ENCLAVE_IMAGE, or where edp-runner/build-enclave leaves it]
     #[arg(long, value_name = "FILE")]
     enclave_image: Option<PathBuf>,
@@ -76,29 +110,41 @@ pub enum Enclave {
     Emulated,
 }
 
-impl Target {
+impl Reach {
+    pub fn apply(&self, options: Options) -> Options {
+        let options = self.tls_ca.iter().fold(options, Options::tls_ca);
+        if self.danger_plain_token { options.danger_plain_token() } else { options }
+    }
+}
+
+impl KeyFiles {
     /// With `confirm`, a typed passphrase is asked for twice.
     pub fn options(&self, confirm: bool) -> Options {
-        let mut options = Options::new();
-        if let Some(keyring) = &self.keyring {
-            options = options.keyring(keyring);
-        }
-        if let Some(state) = &self.state {
-            options = options.state(state);
-        }
-        options = self.author.iter().fold(options, Options::author);
-        options = self.tls_ca.iter().fold(options, Options::tls_ca);
-        if self.danger_plain_token {
-            options = options.danger_plain_token();
-        }
+        let mut options = self.keyring.iter().fold(Options::new(), Options::keyring);
+        options = self.state.iter().fold(options, Options::state);
         let is_given = ["VEILQL_PASSPHRASE", "VEILQL_RECOVERY_KEY"]
             .iter()
             .any(|it| std::env::var_os(it).is_some())
             || std::env::var_os("VEILQL_KEY_COMMAND").is_some_and(|command| !command.is_empty());
         if !is_given && io::stderr().is_terminal() {
-            options = options.passphrase_from(move || prompt("Passphrase: ", confirm));
+            // A database and an identity are opened with one answer.
+            let typed = OnceLock::<Zeroizing<String>>::new();
+            options = options.passphrase_from(move || match typed.get() {
+                Some(passphrase) => Ok(String::clone(passphrase)),
+                None => {
+                    prompt("Passphrase: ", confirm).inspect(|it| _ = typed.set(it.clone().into()))
+                }
+            });
         }
         options
+    }
+}
+
+impl Target {
+    /// With `confirm`, a typed passphrase is asked for twice.
+    pub fn options(&self, confirm: bool) -> Options {
+        let options = self.author.iter().fold(self.files.options(confirm), Options::author);
+        self.reach.apply(self.grant.iter().fold(options, Options::grant))
     }
 
     pub async fn open(&self) -> Result<Database, Failure> {
@@ -128,15 +174,26 @@ impl Consent {
     }
 }
 
+impl ExpectedEnclave {
+    fn apply(&self, options: Options) -> Options {
+        let options = self.enclave_image.iter().fold(options, Options::enclave_image);
+        self.sgx_policy.iter().fold(options, Options::sgx_policy)
+    }
+}
+
+impl Acceptance {
+    pub fn apply(&self, options: Options) -> Result<Options, Failure> {
+        let options = self.expected.apply(options).enclave_runner(enclave_runner()?);
+        Ok(if self.danger_trust_emulated { options.danger_trust_emulated() } else { options })
+    }
+}
+
 impl StageFlags {
-    pub fn apply(&self, mut options: Options) -> Result<Options, Failure> {
-        if let Some(image) = &self.enclave_image {
-            options = options.enclave_image(image);
-        }
-        if self.sgx_policy.is_some() && self.enclave != Enclave::Sgx {
+    pub fn apply(&self, options: Options) -> Result<Options, Failure> {
+        if self.expected.sgx_policy.is_some() && self.enclave != Enclave::Sgx {
             return Err(Failure::other("--sgx-policy applies only with --enclave sgx"));
         }
-        options = self.sgx_policy.iter().fold(options, Options::sgx_policy);
+        let options = self.expected.apply(options);
         let placement = match self.enclave {
             Enclave::Client => return Ok(options),
             Enclave::Sgx => Placement::Sgx,

@@ -9,10 +9,10 @@ use clap::{Args, ValueEnum};
 use veilql::Options;
 use veilql_edp_runner::{Isolation, Supervisor};
 use veilql_host::{LocalHost, Store};
-use veilql_remote::{Service, Tokens};
+use veilql_remote::Service;
 
 use crate::failure::Failure;
-use crate::listening::{Listening, bytes, read, token_in};
+use crate::listening::{Listening, TokenFile, bytes};
 
 #[derive(Args)]
 pub struct Server {
@@ -20,10 +20,11 @@ pub struct Server {
     store: PathBuf,
     #[command(flatten)]
     listening: Listening,
-    /// The tokens that clients may use, one to a line [default: VEILQL_TOKEN, or a new one, which
-    /// is shown]
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    tokens: TokenFile,
+    /// Another owner's folder or bucket, or a copy of it, that joint queries may read
+    #[arg(long, value_name = "STORE", requires = "enclave")]
+    also: Vec<PathBuf>,
     /// An enclave for clients to send jobs to [default: none]
     #[arg(long, value_enum)]
     enclave: Option<Enclave>,
@@ -64,16 +65,8 @@ struct HostLimitFlags {
 
 impl Server {
     pub fn run(&self) -> Result<(), Failure> {
-        let tokens = self.tokens()?;
+        let tokens = self.tokens.read()?;
         self.listening.run(async { Ok(self.service().await?.endpoint(tokens)) })
-    }
-
-    fn tokens(&self) -> Result<Tokens, Failure> {
-        let text = match &self.token_file {
-            Some(file) => String::from_utf8_lossy(&read(file)?).into_owned(),
-            None => token_in("VEILQL_TOKEN"),
-        };
-        Tokens::parse(&text).map_err(Failure::other)
     }
 
     async fn service(&self) -> Result<Service, Failure> {
@@ -91,8 +84,16 @@ impl Server {
             .enclave
             .map(|it| it.supervisor(self.enclave_image.as_deref(), threads, self.quote))
             .transpose()?;
-        let host = LocalHost::new(open_store(&self.store).await?, Some(operators))
-            .map_err(Failure::other)?;
+        let mut others = Vec::new();
+        for store in &self.also {
+            if !store.to_string_lossy().contains("://") {
+                fs::read_dir(store).map_err(|error| Failure::file(store, error))?;
+            }
+            others.push(open_store(store).await?);
+        }
+        let host =
+            LocalHost::new(open_store(&self.store).await?.with_others(others), Some(operators))
+                .map_err(Failure::other)?;
         Ok(Service::new(Arc::new(host), enclave, calls))
     }
 }

@@ -104,11 +104,17 @@ async fn slot_names(database: &Database) -> Result<String, Failure> {
     Ok(Vec::from_iter(database.slots().await?.into_iter().map(|slot| slot.name)).join(", "))
 }
 
-async fn after_rotating_everything(database: &Database) -> Result<(), Failure> {
+pub async fn after_rotating_everything(database: &Database) -> Result<(), Failure> {
     say!("slots that have the new master key: {}", slot_names(database).await?);
     say!(
         "the keyring has changed: back it up again, and give this database's other clients a new copy"
     );
+    for reader in database.readers().await? {
+        say!(
+            "this reader's grant has ended; `veilql grant` with no --columns makes it anew: {}",
+            reader.key
+        );
+    }
     Ok(())
 }
 
@@ -127,7 +133,7 @@ async fn recover(target: &Target) -> Result<(), Failure> {
     Ok(())
 }
 
-fn secret_in(variable: &str, name: &str, confirm: bool) -> Result<String, Failure> {
+pub fn secret_in(variable: &str, name: &str, confirm: bool) -> Result<String, Failure> {
     match std::env::var(variable) {
         Ok(secret) => Ok(secret),
         Err(_) if io::stderr().is_terminal() => Ok(prompt(&format!("{name}: "), confirm)?),

@@ -11,11 +11,13 @@ mod failure;
 mod gateway;
 mod host;
 mod init;
+mod joint;
 mod keys;
 mod leakage;
 mod listening;
 mod load;
 mod render;
+mod sharing;
 mod sql;
 mod terminal;
 mod upkeep;
@@ -38,7 +40,7 @@ struct Arguments {
 
 const AFTER_HELP: &str = "\
 The passphrase is asked for, or taken from VEILQL_KEY_COMMAND's output or VEILQL_PASSPHRASE.
-A host's token is in VEILQL_TOKEN.
+A host's token is in VEILQL_TOKEN, and that of an agreement's host in VEILQL_JOINT_TOKEN.
 
 Exit status: 0 success, 1 error, 2 usage, 3 integrity failure, 4 a conflict that is safe to retry.";
 
@@ -75,6 +77,18 @@ enum Command {
     Accept(upkeep::Accept),
     /// Accept a backup that you have put back in the store
     Restore(upkeep::Restore),
+    /// Print your public key, making a key pair if your keyring has none
+    Identity(sharing::ShowIdentity),
+    /// Write a file with which a reader queries some columns, from its own keyring
+    Grant(sharing::Grant),
+    /// Close later rows to a reader, by rotating every key
+    Revoke(sharing::Revoke),
+    /// Run one statement over several owners' tables in an enclave, or delegate a search
+    #[command(subcommand)]
+    Joint(Box<joint::JointCommand>),
+    /// Sign a result, or check another's with public keys alone
+    #[command(subcommand)]
+    Receipt(Box<sharing::ReceiptCommand>),
     /// Serve a store to clients, and compute on its ciphertext. This side has no keys
     Host(host::Server),
     /// Run a node of a cluster, on Apache DataFusion Ballista. This side has no keys
@@ -122,6 +136,11 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Pin(pin) => block_on(pin.run()),
         Command::Accept(accept) => block_on(accept.run()),
         Command::Restore(restore) => block_on(restore.run()),
+        Command::Identity(identity) => block_on(identity.run()),
+        Command::Grant(grant) => block_on(grant.run()),
+        Command::Revoke(revoke) => block_on(revoke.run()),
+        Command::Joint(joint) => block_on(joint.run()),
+        Command::Receipt(receipt) => block_on(receipt.run()),
         Command::Host(server) => server.run(),
         #[cfg(feature = "cluster")]
         Command::Cluster(node) => node.run(),

@@ -10,7 +10,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use veilql::command::random_token;
-use veilql_remote::{Access, Guarded, Listener, TlsIdentity, serve};
+use veilql_remote::{Access, Guarded, Listener, TlsIdentity, Tokens, serve};
 
 use crate::failure::Failure;
 use crate::terminal::say;
@@ -20,9 +20,26 @@ const STACK_BYTES: usize = 256 << 20;
 
 #[derive(Args)]
 pub struct Listening {
+    #[command(flatten)]
+    port: Port,
+    /// How long calls under way may take to finish after SIGTERM
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
+    drain_seconds: u32,
+}
+
+#[derive(Args)]
+pub struct TokenFile {
+    /// The tokens that are accepted, one to a line, each with its scope: read, write or erase
+    /// [default: VEILQL_TOKEN, or a new one, which is shown]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Port {
     /// Such as 127.0.0.1:7311; with port 0, any free port. The address is printed
     #[arg(long, value_name = "ADDR", value_parser = socket_address)]
-    listen: SocketAddr,
+    pub listen: SocketAddr,
     /// The certificate chain, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -31,10 +48,7 @@ pub struct Listening {
     tls_key: Option<PathBuf>,
     /// Listen beyond loopback without TLS
     #[arg(long)]
-    danger_unprotected: bool,
-    /// How long calls under way may take to finish after SIGTERM
-    #[arg(long, value_name = "SECONDS", default_value = "30")]
-    drain_seconds: u32,
+    pub danger_unprotected: bool,
 }
 
 impl Listening {
@@ -43,10 +57,7 @@ impl Listening {
         &self,
         service: impl Future<Output = Result<S, Failure>>,
     ) -> Result<(), Failure> {
-        run_server(async {
-            let bound = Listener::bind(self.listen, self.access()?).await;
-            self.serve(bound.map_err(Failure::other)?, service.await?).await
-        })
+        run_server(async { self.serve(self.port.bind().await?, service.await?).await })
     }
 
     async fn serve(&self, listener: Listener, service: impl Guarded) -> Result<(), Failure> {
@@ -54,15 +65,28 @@ impl Listening {
         let grace = Duration::from_secs(self.drain_seconds.into());
         serve(listener, service, |url| println!("{url}"), stop, grace).await.map_err(Failure::other)
     }
+}
 
-    fn access(&self) -> Result<Access, Failure> {
+impl TokenFile {
+    pub fn read(&self) -> Result<Tokens, Failure> {
+        let text = match &self.token_file {
+            Some(file) => encoding_rs::UTF_8.decode(&read(file)?).0.into_owned(),
+            None => token_in("VEILQL_TOKEN"),
+        };
+        Tokens::parse(&text).map_err(Failure::other)
+    }
+}
+
+impl Port {
+    pub async fn bind(&self) -> Result<Listener, Failure> {
         let tls = match (&self.tls_cert, &self.tls_key) {
             (Some(certificate), Some(key)) => {
                 Some(TlsIdentity { certificate: read(certificate)?, key: read(key)? })
             }
             _ => None,
         };
-        Ok(Access { tls, danger_unprotected: self.danger_unprotected })
+        let access = Access { tls, danger_unprotected: self.danger_unprotected };
+        Listener::bind(self.listen, access).await.map_err(Failure::other)
     }
 }
 
@@ -113,7 +137,7 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
     Ok(async move { _ = interrupt.recv().await })
 }
 
-pub fn read(path: &Path) -> Result<Vec<u8>, Failure> {
+fn read(path: &Path) -> Result<Vec<u8>, Failure> {
     std::fs::read(path).map_err(|error| Failure::file(path, error))
 }
 
@@ -121,7 +145,7 @@ pub fn bytes(mib: NonZeroU32) -> usize {
     (mib.get() as usize).saturating_mul(1 << 20)
 }
 
-pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
+fn socket_address(text: &str) -> Result<SocketAddr, String> {
     let mut addresses = text.to_socket_addrs().map_err(|error| error.to_string())?;
     addresses.next().ok_or_else(|| "that name has no address".to_owned())
 }

@@ -16,7 +16,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
 use tonic::Streaming;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use veilql_dialect::Plan;
 use veilql_exec::error_text::kind_of_cluster_failure;
 use veilql_host::estimated_rows;
@@ -24,8 +24,10 @@ use veilql_protocol::cluster::{Admission, Cluster, Delivery, Evidence, Executor,
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::host::HostPlan;
 use veilql_protocol::stage::{Offer, Owner};
-use veilql_protocol::{Fault, FaultKind, Id, lock};
+use veilql_protocol::{Fault, Id, lock};
+use veilql_remote::Credentials;
 
+use crate::access::Connector;
 use crate::actions::{Call, fault_of};
 use crate::codec::Codec;
 use crate::frames::{Frame, Routes, exchange};
@@ -34,25 +36,24 @@ use crate::session::job_config;
 use crate::trusted_exec::{Outline, TrustedExec};
 use crate::windows_exec::WindowsExec;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(2);
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Ballista {
-    scheduler: String,
+    connector: Connector,
     planner: HostPlanner,
     channels: Mutex<HashMap<String, Channel>>,
 }
 
 impl Ballista {
-    /// `scheduler` is `HOST:PORT`. Nothing is sent yet.
-    pub fn at(scheduler: &str) -> Result<Self, Fault> {
-        endpoint(scheduler)?;
-        Ok(Self {
-            scheduler: scheduler.to_owned(),
-            planner: HostPlanner::new(),
-            channels: Mutex::default(),
-        })
+    /// As [`Connector::new`].
+    pub fn at(scheduler: &str, credentials: Credentials) -> Result<Self, Fault> {
+        let connector = Connector::new(scheduler, credentials)?;
+        Ok(Self { connector, planner: HostPlanner::new(), channels: Mutex::default() })
+    }
+
+    /// As Ballista takes it. The connector adds any TLS.
+    fn scheduler_url(&self) -> String {
+        format!("http://{}", self.connector.scheduler.authority)
     }
 
     /// The answer, and the call, which is still open.
@@ -61,7 +62,7 @@ impl Ballista {
         address: &str,
         call: Call,
     ) -> Result<(Bytes, Streaming<arrow_flight::Result>), Fault> {
-        let endpoint = endpoint(address)?;
+        let endpoint = self.connector.endpoint(address)?;
         let channel = lock(&self.channels)
             .entry(address.to_owned())
             .or_insert_with(|| endpoint.connect_lazy())
@@ -95,7 +96,8 @@ impl Ballista {
         let last = u32::try_from(stages.len().saturating_sub(1)).unwrap_or(u32::MAX);
         let root =
             Tree { job, stages, inputs }.frames(Origin::Stage(last), &Delivery::Everyone, 1)?;
-        let (url, config) = (format!("http://{}", self.scheduler), job_config(partitions));
+        let (url, config) =
+            (self.scheduler_url(), self.connector.configure(job_config(partitions)));
         let (codec, ballista) = (Codec::default(), config.ballista_config());
         let running = execute_physical_plan::<PhysicalPlanNode>(
             url,
@@ -115,21 +117,10 @@ impl Ballista {
     }
 }
 
-fn endpoint(address: &str) -> Result<Endpoint, Fault> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
-    let endpoint = endpoint.filter(|it| it.uri().port().is_some() && it.uri().path() == "/");
-    let unusable =
-        || Fault::new(FaultKind::Query, format!("a cluster's address is HOST:PORT, not {address}"));
-    Ok(endpoint
-        .ok_or_else(unusable)?
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL))
-}
-
 #[async_trait]
 impl Cluster for Ballista {
     async fn executors(&self) -> Result<Vec<Executor>, Fault> {
-        from_cbor(&self.call(&self.scheduler, Call::Executors).await?.0)
+        from_cbor(&self.call(&self.connector.scheduler.authority, Call::Executors).await?.0)
     }
 
     async fn offer(&self, executor: &Executor, owner: Owner, nonce: Id) -> Result<Offer, Fault> {
@@ -199,13 +190,17 @@ impl Tree<'_> {
 
 /// Plain Ballista with its defaults and a partition for each slot, as a benchmark's baseline. The
 /// nodes must allow files.
-pub async fn plaintext_session(scheduler: &str) -> Result<SessionContext, Fault> {
-    let executors = Ballista::at(scheduler)?.executors().await?;
+pub async fn plaintext_session(
+    scheduler: &str,
+    credentials: Credentials,
+) -> Result<SessionContext, Fault> {
+    let cluster = Ballista::at(scheduler, credentials)?;
+    let executors = cluster.executors().await?;
     let slots = executors.iter().map(|executor| executor.slots as usize).sum();
     let mut config =
         SessionConfig::new_with_ballista().with_target_partitions(usize::max(slots, 1));
     config.options_mut().sql_parser.parse_float_as_decimal = true;
-    let state = default_session_builder(config)
-        .and_then(|it| it.upgrade_for_ballista(format!("http://{scheduler}")));
+    let state = default_session_builder(cluster.connector.configure(config))
+        .and_then(|it| it.upgrade_for_ballista(cluster.scheduler_url()));
     Ok(SessionContext::new_with_state(state.map_err(Fault::internal)?))
 }

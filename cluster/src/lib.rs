@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod actions;
 mod client;
 mod codec;
@@ -17,11 +18,11 @@ mod node;
 mod resident;
 mod scheduler;
 mod session;
-mod slots;
 mod token_scan_exec;
 mod trusted_exec;
 mod windows_exec;
 
+pub use access::Connector;
 pub use client::{Ballista, plaintext_session};
 pub use executor::{ExecutorOptions, run_executor};
 pub use resident::Resident;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use async_trait::async_trait;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
+use tokio::sync::Notify;
 use veilql_edp_runner::Supervisor;
 use veilql_host::LocalHost;
 use veilql_protocol::cluster::Admission;
@@ -21,11 +22,16 @@ pub(crate) struct Node {
     enclave: Supervisor,
     /// Each is kept by the call that admitted it.
     jobs: Mutex<HashMap<Id, Weak<Resident>>>,
+    pub admitted: Notify,
 }
 
 impl Node {
     pub fn new(host: LocalHost, enclave: Supervisor) -> Self {
-        Self { host, enclave, jobs: Mutex::default() }
+        Self { host, enclave, jobs: Mutex::default(), admitted: Notify::new() }
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        lock(&self.jobs).values().any(|job| job.strong_count() > 0)
     }
 
     pub fn of(context: &TaskContext) -> Result<Arc<Self>> {
@@ -54,6 +60,7 @@ impl Answers for Node {
                 let mut jobs = lock(&self.jobs);
                 jobs.retain(|_, job| job.strong_count() > 0);
                 jobs.insert(job, Arc::downgrade(&resident));
+                self.admitted.notify_one();
                 Ok((Vec::new(), Some(Box::new(resident))))
             }
         }

@@ -4,28 +4,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpcServer;
 use ballista_core::utils::default_config_producer;
 use ballista_scheduler::cluster::{BallistaCluster, ClusterState};
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::create_scheduler;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
-use tokio::net::TcpListener;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use veilql_protocol::cluster::{Admission, Executor};
 use veilql_protocol::encoding::to_cbor;
 use veilql_protocol::{Fault, with_causes};
+use veilql_remote::{Listener, Tokens};
 
+use crate::access::Guard;
 use crate::actions::{Actions, Answers, Call};
 use crate::codec::Codec;
 use crate::session::{MESSAGE_BYTES, node_state};
-use crate::slots::Recounted;
 
 /// A finished job's shuffle files are kept this long, for its client to fetch the result.
 const RESULT_SECONDS: u64 = 120;
 
 pub struct SchedulerOptions {
+    pub tokens: Tokens,
     /// The name by which executors reach it, if that is not the address that it listens on.
     pub advertised_host: Option<String>,
     /// An executor that is silent for so long is taken for dead, and its work is done again.
@@ -34,11 +35,12 @@ pub struct SchedulerOptions {
     pub allow_files: bool,
 }
 
-pub async fn run_scheduler(socket: TcpListener, options: SchedulerOptions) -> Result<(), Fault> {
-    let address = socket.local_addr().map_err(Fault::unavailable)?;
+pub async fn run_scheduler(listener: Listener, options: SchedulerOptions) -> Result<(), Fault> {
+    let address = listener.address();
     let config = SchedulerConfig {
         external_host: options.advertised_host.unwrap_or_else(|| crate::host_of(address)),
         bind_port: address.port(),
+        scheduling_policy: TaskSchedulingPolicy::PullStaged,
         task_distribution: TaskDistributionPolicy::RoundRobin,
         executor_timeout_seconds: options.executor_timeout.as_secs(),
         no_executors_grace_period_seconds: options.executor_timeout.as_secs(),
@@ -55,18 +57,16 @@ pub async fn run_scheduler(socket: TcpListener, options: SchedulerOptions) -> Re
         sessions,
         Arc::new(default_config_producer),
     );
-    let slots = Arc::new(Recounted::new(cluster.cluster_state()));
-    let cluster = BallistaCluster::new(slots, cluster.job_state());
     let directory = Arc::new(Directory(cluster.cluster_state()));
     let scheduler =
         create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config));
     let scheduler = SchedulerGrpcServer::new(scheduler.await.map_err(Fault::unavailable)?)
         .max_decoding_message_size(MESSAGE_BYTES as usize)
         .max_encoding_message_size(MESSAGE_BYTES as usize);
-    let served =
-        Server::builder().add_service(scheduler).add_service(Actions::server(directory, None));
-    let connections = TcpIncoming::from(socket).with_nodelay(Some(true));
-    served
+    let (mut server, connections) = listener.attach(Server::builder())?;
+    server
+        .add_service(Guard(scheduler, options.tokens.clone()))
+        .add_service(Guard(Actions::server(directory, None), options.tokens))
         .serve_with_incoming(connections)
         .await
         .map_err(|error| Fault::unavailable(with_causes(&error)))

@@ -9,19 +9,16 @@
 //! signature of the hash of all those.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ed25519_dalek::{Signer, SigningKey};
-use hpke::aead::ChaCha20Poly1305;
-use hpke::kdf::HkdfSha256;
-use hpke::kem::X25519HkdfSha256 as X25519;
-use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use veilql_protocol::stage::{Offer, Owner};
 use veilql_protocol::{Digest, Fault, Id, PROTOCOL_VERSION, lock};
 use zeroize::Zeroizing;
 
 use crate::aead::{Secret, pad, unpadded_length};
-use crate::{MasterKey, is_signed_by};
+use crate::slot::seal_to;
+use crate::{Identity, MasterKey, SlotKey, is_signed_by};
 
 const INFO: &[u8] = b"VeilQL 1 job";
 const KEY_BYTES: usize = 32;
@@ -51,30 +48,64 @@ impl OwnerKey {
     }
 }
 
+/// Whoever checks a stage's offer.
+pub trait Principal {
+    /// Whether it will speak to the stage, and so needs this release's protocol.
+    const SENDS: bool = true;
+
+    /// What the stage must be locked to.
+    fn owner(&self) -> Owner;
+}
+
+impl Principal for OwnerKey {
+    fn owner(&self) -> Owner {
+        self.owner()
+    }
+}
+
+/// One who only checks, and has nothing to send.
+impl Principal for Owner {
+    const SENDS: bool = false;
+
+    fn owner(&self) -> Owner {
+        *self
+    }
+}
+
 /// The trusted stage's half. Its private keys never leave its memory.
 pub struct Inbox {
-    owner: Owner,
+    pub(crate) owner: Owner,
+    identity: Option<Identity>,
     /// The key pair of each open offer.
-    offers: Mutex<VecDeque<([u8; KEY_BYTES], <X25519 as Kem>::PrivateKey)>>,
+    offers: Mutex<VecDeque<Arc<SlotKey>>>,
 }
 
 impl Inbox {
     pub fn locked_to(owner: Owner) -> Self {
-        Self { owner, offers: Mutex::default() }
+        Self { owner, identity: None, offers: Mutex::default() }
+    }
+
+    /// For an enclave, which can then run an agreement.
+    pub fn with_sealing_key(self, key: [u8; 16]) -> Self {
+        Self { identity: Some(Identity::of_enclave(key, self.owner)), ..self }
+    }
+
+    pub fn identity(&self) -> Result<&Identity, Fault> {
+        self.identity.as_ref().ok_or_else(|| Fault::unavailable("this stage has no sealing key"))
     }
 
     pub fn offer(&self) -> Offer {
-        let (private_key, public_key) = X25519::gen_keypair();
-        let public_key = public_key.to_bytes().into();
-        let mut offers = lock(&self.offers);
+        let key = SlotKey::from_seed(&SlotKey::random_seed());
+        let (public_key, mut offers) = (key.public_key(), lock(&self.offers));
         if offers.len() == MAX_OPEN_OFFERS {
             offers.pop_front();
         }
-        offers.push_back((public_key, private_key));
+        offers.push_back(key.into());
         Offer {
             version: PROTOCOL_VERSION,
             owner: self.owner,
             public_key,
+            identity: self.identity.as_ref().map(Identity::public_key),
             lvi_hardened: false,
             report: None,
             quote: None,
@@ -84,31 +115,33 @@ impl Inbox {
     /// Opens a job, and forgets the key that it was sealed to.
     pub fn open(&self, sealed: &[u8]) -> Result<Zeroizing<Vec<u8>>, Fault> {
         let altered = || Fault::integrity("the job was altered, or is not signed by its owner");
-        let signed = self.signed_part(sealed).ok_or_else(altered)?;
-        let (keys, ciphertext) = signed.split_at_checked(3 * KEY_BYTES).ok_or_else(altered)?;
-        let (offered, encapsulated) = keys[KEY_BYTES..].split_at(KEY_BYTES);
-        let (_, private_key) = {
-            let mut offers = lock(&self.offers);
-            let position = offers.iter().position(|(open, _)| open == offered);
-            position.and_then(|position| offers.remove(position)).ok_or_else(|| {
-                Fault::integrity(
-                    "the trusted stage refused a job that it did not invite, or has run",
-                )
-            })?
-        };
-        let mut job = hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
-            &OpModeR::Base,
-            &private_key,
-            &Deserializable::from_bytes(encapsulated).map_err(|_| altered())?,
-            INFO,
-            ciphertext,
-            &self.owner.0,
-        )
-        .map(Zeroizing::new)
-        .map_err(|_| altered())?;
+        let signed = self.signed_part(sealed).and_then(|signed| signed.get(KEY_BYTES..));
+        let (offered, ciphertext) =
+            signed.and_then(<[u8]>::split_first_chunk).ok_or_else(altered)?;
+        let open = |key: &SlotKey| key.open_as(INFO, &self.owner.0, ciphertext).ok_or_else(altered);
+        let mut job = self.with_offer(offered, open)?;
         let length = unpadded_length(&job).ok_or_else(altered)?;
         job.truncate(length);
         Ok(job)
+    }
+
+    /// The offer ends if `open` succeeds, which for each offer counts only once.
+    pub(crate) fn with_offer<T>(
+        &self,
+        offered: &[u8; KEY_BYTES],
+        open: impl FnOnce(&SlotKey) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let is_it = |key: &Arc<SlotKey>| key.public_key() == *offered;
+        let uninvited = || {
+            Fault::integrity("the trusted stage refused a job that it did not invite, or has run")
+        };
+        let key =
+            lock(&self.offers).iter().find(|key| is_it(key)).cloned().ok_or_else(uninvited)?;
+        let opened = open(&key)?;
+        let mut offers = lock(&self.offers);
+        let position = offers.iter().position(is_it).ok_or_else(uninvited)?;
+        offers.remove(position);
+        Ok(opened)
     }
 
     fn signed_part<'a>(&self, sealed: &'a [u8]) -> Option<&'a [u8]> {
@@ -118,9 +151,9 @@ impl Inbox {
 }
 
 /// A stage that may be given one job's keys.
-pub struct Recipient {
-    public_key: [u8; KEY_BYTES],
-    signer: OwnerKey,
+pub struct Recipient<P = OwnerKey> {
+    pub(crate) offer: Offer,
+    pub(crate) signer: P,
 }
 
 impl Recipient {
@@ -129,11 +162,22 @@ impl Recipient {
         Self::of(&inbox.offer(), signer)
     }
 
+    pub fn seal(self, job: &[u8]) -> Result<Vec<u8>, Fault> {
+        let (Owner(owner), offered) = (self.signer.owner(), self.offer.public_key);
+        let ciphertext = seal_to(&offered, INFO, &owner, &Zeroizing::new(pad(job)));
+        let unusable = || Fault::integrity("the trusted stage offered an unusable key");
+        let mut sealed = [&owner[..], &offered, &ciphertext.ok_or_else(unusable)?].concat();
+        sealed.extend(self.signer.0.sign(&Digest::of(&sealed).0).to_bytes());
+        Ok(sealed)
+    }
+}
+
+impl<P: Principal> Recipient<P> {
     /// An enclave whose quote, made for `nonce`, `appraiser` accepts at the time `now`.
     #[cfg(feature = "attestation")]
     pub fn attested(
         offer: &Offer,
-        signer: OwnerKey,
+        signer: P,
         nonce: Id,
         appraiser: &crate::attestation::Appraiser,
         now: std::time::SystemTime,
@@ -150,7 +194,7 @@ impl Recipient {
     /// checks only catch a wrong image or a stale offer from an honest runner.
     pub fn danger_emulated(
         offer: &Offer,
-        signer: OwnerKey,
+        signer: P,
         nonce: Id,
         measurement: &[u8; 32],
     ) -> Result<Self, Fault> {
@@ -165,30 +209,18 @@ impl Recipient {
         Ok(recipient)
     }
 
-    fn of(offer: &Offer, signer: OwnerKey) -> Result<Self, Fault> {
-        check_version(offer)?;
+    fn of(offer: &Offer, signer: P) -> Result<Self, Fault> {
+        if P::SENDS {
+            check_version(offer)?;
+        }
         if offer.owner != signer.owner() {
             return Err(Fault::integrity("the enclave is locked to another owner"));
         }
-        Ok(Self { public_key: offer.public_key, signer })
+        Ok(Self { offer: offer.clone(), signer })
     }
 
-    pub fn seal(self, job: &[u8]) -> Result<Vec<u8>, Fault> {
-        let Owner(owner) = self.signer.owner();
-        let unusable = |_| Fault::integrity("the trusted stage offered an unusable key");
-        let (encapsulated, ciphertext) =
-            hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, X25519>(
-                &OpModeS::Base,
-                &Deserializable::from_bytes(&self.public_key).map_err(unusable)?,
-                INFO,
-                &Zeroizing::new(pad(job)),
-                &owner,
-            )
-            .map_err(unusable)?;
-        let mut sealed =
-            [&owner[..], &self.public_key, &encapsulated.to_bytes(), &ciphertext].concat();
-        sealed.extend(self.signer.0.sign(&Digest::of(&sealed).0).to_bytes());
-        Ok(sealed)
+    pub fn offer(&self) -> &Offer {
+        &self.offer
     }
 }
 
@@ -223,8 +255,8 @@ mod tests {
     fn a_strangers_job_is_refused_and_does_not_use_up_the_offer() {
         let key = OwnerKey::generate();
         let inbox = Inbox::locked_to(key.owner());
-        let Offer { public_key, .. } = inbox.offer();
-        let sealed_by = |signer| Recipient { public_key, signer }.seal(b"job").unwrap();
+        let offer = inbox.offer();
+        let sealed_by = |signer| Recipient { offer: offer.clone(), signer }.seal(b"job").unwrap();
         let (strangers, own) = (sealed_by(OwnerKey::generate()), sealed_by(key));
         let (unsigned, signature) = own.split_at(own.len() - 64);
         let relabelled = [&own[..KEY_BYTES], &strangers[KEY_BYTES..]].concat();
@@ -256,6 +288,10 @@ mod tests {
         assert!(refusal(&foreign, nonce, &measurement).contains("another owner"));
         for altered in [
             Offer { public_key: [1; 32], ..offer.clone() },
+            Offer {
+                identity: Some(Identity::of_enclave([0; 16], key.owner()).public_key()),
+                ..offer.clone()
+            },
             Offer { owner: key.owner(), ..foreign },
         ] {
             assert!(refusal(&altered, nonce, &measurement).contains("not for this key"));

@@ -22,7 +22,7 @@ use crate::aead::{Secret, pad, random, unpadded_length};
 use crate::keywords::IndexKey;
 use crate::{Cryptobox, ExtentKey, KeyAddress, Ore, cryptobox};
 
-const COLUMN_KEY: &str = "column key";
+pub(crate) const COLUMN_KEY: &str = "column key";
 const HISTORY: &str = "shell history";
 const LOG_ENTRY: &str = "audit log entry";
 const LOG_KEY: &str = "audit log key";
@@ -36,6 +36,18 @@ pub fn random_id() -> Id {
 pub struct MasterKey {
     pub(crate) secret: Secret,
     pub(crate) database: Id,
+}
+
+/// Opens the manifests that are under one master key.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ManifestKey {
+    secret: Secret,
+    /// The public key that signs them.
+    #[serde(with = "serde_bytes")]
+    pub signer: [u8; 32],
+    /// That master key's.
+    #[serde(with = "serde_bytes")]
+    pub commitment: [u8; 32],
 }
 
 /// Seals one column, or in format 1 a table's footers.
@@ -68,19 +80,16 @@ impl MasterKey {
 
     /// `header` is authenticated with it.
     pub fn seal_manifest(&self, header: &[u8], manifest: &[u8]) -> Vec<u8> {
-        self.manifest_key(Format::NEWEST).seal_once("manifest", header, &pad(manifest))
-    }
-
-    pub fn open_manifest(&self, format: Format, header: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
-        open_padded(&self.manifest_key(format), "manifest", header, sealed)
+        self.manifest_key(Format::NEWEST).secret.seal_once("manifest", header, &pad(manifest))
     }
 
     /// Since format 2, the key that reads a manifest neither unwraps its keys nor signs another.
-    fn manifest_key(&self, format: Format) -> Secret {
-        match format {
+    pub fn manifest_key(&self, format: Format) -> ManifestKey {
+        let secret = match format {
             Format::One => self.secret.clone(),
             Format::Two => self.secret.derive("manifest key", &[&self.database.0]),
-        }
+        };
+        ManifestKey { secret, signer: self.manifest_signer(), commitment: self.commitment() }
     }
 
     /// A message authentication code of a keyring's entry.
@@ -160,6 +169,12 @@ impl MasterKey {
     }
 }
 
+impl ManifestKey {
+    pub fn open(&self, header: &[u8], sealed: &[u8]) -> Option<Vec<u8>> {
+        open_padded(&self.secret, "manifest", header, sealed)
+    }
+}
+
 impl LogKey {
     /// For an auditor's file.
     pub fn expose(&self) -> &[u8; 32] {
@@ -198,6 +213,11 @@ pub struct Keys<'a> {
 }
 
 impl Keys<'_> {
+    /// A reader has only some of a manifest's.
+    pub fn has(&self, id: Id) -> bool {
+        self.wrapped.contains_key(&id)
+    }
+
     pub fn column_key(&self, id: Id) -> Result<ColumnKey, Fault> {
         Ok(ColumnKey { secret: self.unwrap(COLUMN_KEY, id)?, database: self.master.database })
     }

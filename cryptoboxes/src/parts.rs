@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_bytes::ByteBuf;
-use veilql_protocol::layout::{self, Format, HEADER_BYTES, ObjectKind};
+use veilql_protocol::layout::{self, Format, HEADER_BYTES, ObjectKind, padded};
 use veilql_protocol::manifest::{ColumnStatistics, Split};
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::parts::{PartRef, SplitList};
@@ -34,28 +34,48 @@ pub fn open_part(part: &PartRef, stored: &[u8]) -> Result<Vec<u8>, Fault> {
     cbor.ok_or_else(altered)
 }
 
-/// `keys` has those of all the splits' columns.
+/// A column's statistics, and by how much its pages and its footer are shorter than their entry says.
+const RECORD_BYTES: usize = STATISTICS_BYTES + 16;
+const STATISTICS_BYTES: usize = 40;
+
+/// `keys` has those of all the splits' columns. The entries get padded lengths, so that they tell a
+/// reader no more of other columns' sizes than the host sees.
 pub fn seal_splits(splits: &[Arc<Split>], keys: &ColumnKeys) -> SplitList {
-    let sealed = keys.iter().filter_map(|(id, key)| {
-        let own = splits.iter().flat_map(|split| &split.columns).filter(|it| it.key == *id);
-        let plain = Vec::from_iter(own.flat_map(|column| column.statistics.to_bytes()));
-        let sealed = || ByteBuf::from(key.secret.seal_once(STATISTICS, &[], &plain));
-        (!plain.is_empty()).then(|| (*id, sealed()))
-    });
-    let splits = splits.iter().map(|split| Split::clone(split)).collect();
-    SplitList { splits, statistics: sealed.collect() }
+    let mut splits = Vec::from_iter(splits.iter().map(|split| Split::clone(split)));
+    let mut records = BTreeMap::<_, Vec<u8>>::new();
+    for column in splits.iter_mut().flat_map(|split| &mut split.columns) {
+        let mut paddings = [0; 2];
+        // In format 1 a column's place in its file rests on the others' exact lengths.
+        if let Some(footer) = &mut column.footer_length {
+            paddings = [&mut column.length, footer]
+                .map(|length| padded(*length) - std::mem::replace(length, padded(*length)));
+        }
+        let record = records.entry(column.key).or_default();
+        record.extend(column.statistics.to_bytes());
+        record.extend(paddings.into_iter().flat_map(u64::to_be_bytes));
+    }
+    let seal = |(id, records): (Id, Vec<u8>)| {
+        Some((id, ByteBuf::from(keys.get(&id)?.secret.seal_once(STATISTICS, &[], &records))))
+    };
+    SplitList { splits, statistics: records.into_iter().filter_map(seal).collect() }
 }
 
-/// A column that is under none of `keys` gets no statistics.
+/// A column that is under none of `keys` gets no statistics, and keeps its padded lengths.
 pub fn open_splits(list: SplitList, keys: &ColumnKeys) -> Result<Vec<Arc<Split>>, Fault> {
     let SplitList { mut splits, statistics } = list;
     let damaged = || Fault::integrity("a manifest lacks a column's statistics");
     for (id, key) in keys {
         let open = |sealed: &ByteBuf| key.secret.open_once(STATISTICS, &[], sealed);
         let plain = statistics.get(id).and_then(open).unwrap_or_default();
-        let mut each = plain.as_chunks().0.iter().map(ColumnStatistics::from_bytes);
+        let mut records = plain.as_chunks::<RECORD_BYTES>().0.iter();
         for column in splits.iter_mut().flat_map(|it| &mut it.columns).filter(|it| it.key == *id) {
-            column.statistics = each.next().ok_or_else(damaged)?;
+            let record = records.next().and_then(|it| it.split_first_chunk::<STATISTICS_BYTES>());
+            let (statistics, paddings) = record.ok_or_else(damaged)?;
+            column.statistics = ColumnStatistics::from_bytes(statistics);
+            let lengths = [&mut column.length].into_iter().chain(&mut column.footer_length);
+            for (length, padding) in lengths.zip(paddings.as_chunks().0) {
+                *length = length.checked_sub(u64::from_be_bytes(*padding)).ok_or_else(damaged)?;
+            }
         }
     }
     Ok(splits.into_iter().map(Arc::new).collect())

@@ -54,7 +54,7 @@ impl Tagging {
     }
 }
 
-/// Opens one slot.
+/// Opens one slot, or whatever else is sealed to its public key.
 pub struct SlotKey {
     private_key: <X25519 as Kem>::PrivateKey,
     public_key: [u8; 32],
@@ -97,7 +97,7 @@ impl SlotKey {
     ) -> Option<(MasterKey, Tagging)> {
         let (bytes, tagging) =
             [Tagging::Required, Tagging::Optional].into_iter().find_map(|tagging| {
-                Some((self.open_as(tagging.info(), database, wrapped)?, tagging))
+                Some((self.open_as(tagging.info(), &database.0, wrapped)?, tagging))
             })?;
         let master = MasterKey { secret: Secret::from_slice(&bytes)?, database };
         bool::from(master.commitment()[..].ct_eq(commitment)).then_some((master, tagging))
@@ -105,11 +105,16 @@ impl SlotKey {
 
     /// Undoes [`seal_for_recovery`].
     pub fn recover(&self, database: Id, sealed: &[u8]) -> Option<Vec<u8>> {
-        let padded = self.open_as(RECOVERY, database, sealed)?;
+        let padded = self.open_as(RECOVERY, &database.0, sealed)?;
         Some(padded[..unpadded_length(&padded)?].to_vec())
     }
 
-    fn open_as(&self, info: &[u8], database: Id, sealed: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+    pub(crate) fn open_as(
+        &self,
+        info: &[u8],
+        context: &[u8],
+        sealed: &[u8],
+    ) -> Option<Zeroizing<Vec<u8>>> {
         let (encapsulated, ciphertext) = sealed.split_at_checked(ENCAPSULATED_BYTES)?;
         let opened = hpke::single_shot_open::<ChaCha20Poly1305, HkdfSha256, X25519>(
             &OpModeR::Base,
@@ -117,7 +122,7 @@ impl SlotKey {
             &Deserializable::from_bytes(encapsulated).ok()?,
             info,
             ciphertext,
-            &database.0,
+            context,
         );
         opened.ok().map(Zeroizing::new)
     }
@@ -126,23 +131,28 @@ impl SlotKey {
 impl MasterKey {
     /// `None` if that is no usable public key.
     pub fn wrap_for_slot(&self, public_key: &[u8; 32]) -> Option<Vec<u8>> {
-        seal_to(public_key, Tagging::Required.info(), self.database, &self.secret.0)
+        seal_to(public_key, Tagging::Required.info(), &self.database.0, &self.secret.0)
     }
 }
 
 /// A keyring's entry, for the store. Only a slot whose secret is random may be given, since the host
 /// could otherwise try passphrases on it.
 pub fn seal_for_recovery(public_key: &[u8; 32], database: Id, entry: &[u8]) -> Option<Vec<u8>> {
-    seal_to(public_key, RECOVERY, database, &pad(entry))
+    seal_to(public_key, RECOVERY, &database.0, &pad(entry))
 }
 
-fn seal_to(public_key: &[u8; 32], info: &[u8], database: Id, message: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn seal_to(
+    public_key: &[u8; 32],
+    info: &[u8],
+    context: &[u8],
+    message: &[u8],
+) -> Option<Vec<u8>> {
     let sealed = hpke::single_shot_seal::<ChaCha20Poly1305, HkdfSha256, X25519>(
         &OpModeS::Base,
         &Deserializable::from_bytes(public_key).ok()?,
         info,
         message,
-        &database.0,
+        context,
     );
     let (encapsulated, ciphertext) = sealed.ok()?;
     Some([&encapsulated.to_bytes()[..], &ciphertext].concat())

@@ -15,6 +15,7 @@ use sgx_isa::{
 };
 use sgxs::loader::{self, Load, Mapping};
 use sgxs::sgxs::{PageReader, SgxsRead};
+use sha2::{Digest, Sha256};
 
 const PAGE: usize = 4096;
 const ENCLU: [u8; 3] = [0x0f, 0x01, 0xd7];
@@ -208,6 +209,15 @@ unsafe extern "C" fn on_fault(
                     registers[rdx] as *mut Report,
                     Report { reportdata, ..identity.clone() },
                 );
+                registers[rip] += 3;
+            }
+            (Some(leaf), Some(identity)) if leaf == Enclu::EGetkey as i64 => {
+                // With no secret in it, anyone can work this key out.
+                let request = &*(registers[rbx] as *const [u8; 512]);
+                let key =
+                    Sha256::new_with_prefix(identity.mrenclave).chain_update(request).finalize();
+                ptr::copy_nonoverlapping(key.as_ptr(), registers[rcx] as *mut u8, 16);
+                registers[rax] = 0;
                 registers[rip] += 3;
             }
             // A real fault: when it recurs, it kills the process.

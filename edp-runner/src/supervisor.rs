@@ -9,15 +9,15 @@ use veilql_protocol::{Fault, Id, lock};
 use crate::launch::Launch;
 use crate::{Enclave, Isolation, platform};
 
-/// A database's owner changes with its master key, and the last one's jobs may still be on their way.
-const MOST_ENCLAVES: usize = 2;
+/// Each reader and each agreement has its own, and a database's owner changes with its master key.
+const MOST_ENCLAVES: usize = 4;
 
 /// Starts an enclave for an owner's first job, keeps it for the next, and starts another if it dies.
 pub struct Supervisor {
     launch: Launch,
     #[cfg(feature = "quotes")]
     quoter: Option<crate::Quoter>,
-    /// The one that was started last comes first.
+    /// The one that was asked for last comes first.
     running: Mutex<Vec<Arc<Enclave>>>,
 }
 
@@ -89,11 +89,13 @@ impl Supervisor {
     fn enclave_of(&self, owner: Owner) -> Result<Arc<Enclave>, Fault> {
         let mut running = lock(&self.running);
         running.retain(|enclave| !enclave.has_stopped());
-        if let Some(enclave) = running.iter().find(|enclave| enclave.owner == owner) {
-            return Ok(enclave.clone());
+        match running.iter().position(|enclave| enclave.owner == owner) {
+            Some(position) => running[..=position].rotate_right(1),
+            None => {
+                running.truncate(MOST_ENCLAVES - 1);
+                running.insert(0, Arc::new(Enclave::start(&self.launch, owner)?));
+            }
         }
-        running.truncate(MOST_ENCLAVES - 1);
-        running.insert(0, Arc::new(Enclave::start(&self.launch, owner)?));
         Ok(running[0].clone())
     }
 }

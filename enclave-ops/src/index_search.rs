@@ -59,6 +59,7 @@ fn fewest_rows<'a>(search: &'a Search, lists: &Lists<'a>) -> Option<HashSet<Colu
         Search::Keyword { column, keyword } => {
             lists.contains_key(&(*column, keyword)).then(|| [(*column, keyword)].into())
         }
+        Search::Parameter { .. } => None,
         Search::All(parts) => (parts.iter().filter_map(|part| fewest_rows(part, lists)))
             .min_by_key(|chosen| chosen.iter().map(|it| lists[it].rows()).sum::<usize>()),
         Search::Any(parts) => {

@@ -15,6 +15,7 @@ mod host_input;
 mod host_link;
 mod index_search;
 pub mod job;
+pub mod joint;
 mod key_filter;
 mod leftovers;
 mod memory;
@@ -38,6 +39,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::execution::SessionState;
 use veilql_cryptoboxes::handover::Inbox;
+use veilql_cryptoboxes::joint::is_run;
 use veilql_protocol::Fault;
 use veilql_protocol::encoding::from_cbor;
 use veilql_protocol::stage::{HostPort, Owner, TrustedStage};
@@ -55,6 +57,11 @@ impl JobRunner {
         Self { inbox: Inbox::locked_to(owner), template, cache: Arc::default() }
     }
 
+    /// For an enclave, which can then run an agreement.
+    pub fn with_sealing_key(self, key: [u8; 16]) -> Self {
+        Self { inbox: self.inbox.with_sealing_key(key), ..self }
+    }
+
     pub fn inbox(&self) -> &Inbox {
         &self.inbox
     }
@@ -63,6 +70,9 @@ impl JobRunner {
 #[async_trait]
 impl TrustedStage for JobRunner {
     async fn run(&self, job: Bytes, host: Arc<dyn HostPort>) -> Result<(), Fault> {
+        if is_run(&job) {
+            return joint::run(&self.inbox, &job, host, &self.template).await;
+        }
         let job: job::Job = from_cbor(&self.inbox.open(&job)?)?;
         match job.assignment.clone() {
             Some(assignment) => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -59,17 +59,18 @@ impl Planned {
         let in_cluster = job.assignment.is_some();
         let state = session(template, job.settings, in_cluster, memory, spills.clone())?;
         let (plan, subplans) = (std::mem::take(&mut job.plan), std::mem::take(&mut job.shared));
+        let parameters = std::mem::take(&mut job.parameters);
         let is_frugal = job.settings.frugal;
         let rules = Rules { is_frugal, has_key_filters: !in_cluster && !is_frugal };
         let sources = Arc::new(Sources::new(job, host, &lease, resolver_bytes));
         let mut shared = Vec::new();
         for plan in &subplans {
-            let plan = physical_plan(plan, &state, &sources, rules).await?;
+            let plan = physical_plan(plan, &parameters, &state, &sources, rules).await?;
             let rows = Arc::new(SharedRows::new(shared.len(), optimizer::estimate(&plan)));
             lock(&sources.shared).push(rows.clone());
             shared.push((rows, plan));
         }
-        let plan = physical_plan(&plan, &state, &sources, rules).await?;
+        let plan = physical_plan(&plan, &parameters, &state, &sources, rules).await?;
         Ok(Self { plan, shared, state, sources, spills })
     }
 }
@@ -82,11 +83,14 @@ struct Rules {
 
 async fn physical_plan(
     plan: &[u8],
+    parameters: &[ScalarValue],
     state: &SessionState,
     sources: &Arc<Sources>,
     Rules { is_frugal, has_key_filters }: Rules,
 ) -> Result<Plan> {
     let plan = decode(plan, state, sources.clone())?;
+    let plan =
+        if parameters.is_empty() { plan } else { plan.with_param_values(parameters.to_vec())? };
     let plan =
         prepare(&if is_frugal { windows::without_views(plan)? } else { plan }, state).await?;
     let plan = if has_key_filters { optimizer::add_key_filters(plan)? } else { plan };

@@ -36,8 +36,11 @@ pub(crate) async fn run(
     cache: &Arc<Cache>,
 ) -> Result<(), Fault> {
     let (id, host) = (job.id, Arc::new(HostLink::new(port.clone())));
-    let mut output = job.key.sender(Purpose::Output);
-    let outcome = caught(execute(job, &host, &mut output, template, cache)).await;
+    let (output, limit) = (job.key.sender(Purpose::Output), job.settings.output_bytes);
+    let mut frames = Frames { host: &host, output, limit, bytes: 0 };
+    let outcome = caught(execute(job, &host, &mut frames, template, cache)).await;
+    let Frames { output, .. } = frames;
+    let outcome = outcome.map(|account| Account { outputs: output.sent(), ..account });
     let summary = Summary { job: id, outcome: host.fault().map_or(outcome, Err) };
     port.call(Request::Emit, output.close(&to_cbor(&summary)?).into()).await.map(drop)
 }
@@ -55,10 +58,18 @@ pub(crate) async fn caught<T>(work: impl Future<Output = Result<T>>) -> Result<T
     }
 }
 
-async fn execute(
+/// Takes a job's rows, in one call or more.
+pub(crate) trait Sink {
+    /// Whether the scans go on after a failure, lest the host see which row caused it.
+    const HIDES_FAILURE: bool;
+
+    async fn take(&mut self, schema: &SchemaRef, batches: &[RecordBatch]) -> Result<()>;
+}
+
+pub(crate) async fn execute<S: Sink>(
     job: Job,
     host: &Arc<HostLink>,
-    output: &mut Sender,
+    sink: &mut S,
     template: &SessionState,
     cache: &Arc<Cache>,
 ) -> Result<Account> {
@@ -74,20 +85,24 @@ async fn execute(
     let plan = monitors.watch(plan, settings.frugal)?;
     all.push(plan.clone());
 
-    let mut batches = execute_stream(plan.clone(), state.task_ctx())?;
-    let mut pending = Vec::new();
-    let (schema, limit) = (plan.schema(), settings.output_bytes);
-    let mut rows = Rows { host, output, schema, limit, bytes: 0 };
-    while let Some(batch) = batches.try_next().await? {
-        pending.push(batch);
-        if pending.iter().map(RecordBatch::num_rows).sum::<usize>() >= OUTPUT_ROWS {
-            rows.emit(&std::mem::take(&mut pending)).await?;
+    let (schema, mut pending) = (plan.schema(), Vec::new());
+    let running = async {
+        let mut batches = execute_stream(plan, state.task_ctx())?;
+        while let Some(batch) = batches.try_next().await? {
+            pending.push(batch);
+            if pending.iter().map(RecordBatch::num_rows).sum::<usize>() >= OUTPUT_ROWS {
+                sink.take(&schema, &std::mem::take(&mut pending)).await?;
+            }
         }
+        Result::<()>::Ok(())
+    };
+    let ran = running.await;
+    if ran.is_ok() || S::HIDES_FAILURE {
+        monitors.read_leftovers(&state.task_ctx()).await;
     }
-    drop(batches);
-    monitors.read_leftovers(&state.task_ctx()).await;
-    // Sent even if empty: it carries the schema.
-    rows.emit(&pending).await?;
+    ran?;
+    // Given even if empty: it carries the schema.
+    sink.take(&schema, &pending).await?;
 
     let (ledgers, mut splits) = (lock(&sources.ledgers).clone(), Vec::new());
     for (scan, ledger) in ledgers {
@@ -95,7 +110,7 @@ async fn execute(
     }
     let inputs = lock(&sources.inputs);
     Ok(Account {
-        outputs: output.sent(),
+        outputs: 0,
         splits,
         senders: inputs
             .iter()
@@ -123,17 +138,18 @@ fn profile(plans: &[Plan]) -> String {
 }
 
 /// The result, on its way out.
-struct Rows<'a> {
+struct Frames<'a> {
     host: &'a HostLink,
-    output: &'a mut Sender,
-    schema: SchemaRef,
+    output: Sender,
     limit: u64,
     bytes: u64,
 }
 
-impl Rows<'_> {
-    async fn emit(&mut self, batches: &[RecordBatch]) -> Result<()> {
-        let rows = to_ipc(&self.schema, batches).map_err(raise)?;
+impl Sink for Frames<'_> {
+    const HIDES_FAILURE: bool = false;
+
+    async fn take(&mut self, schema: &SchemaRef, batches: &[RecordBatch]) -> Result<()> {
+        let rows = to_ipc(schema, batches).map_err(raise)?;
         self.bytes += rows.len() as u64;
         if self.bytes > self.limit {
             return too_large(self.limit);

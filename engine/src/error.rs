@@ -49,7 +49,7 @@ pub enum ErrorKind {
     Memory,
     /// A file, the store or the enclave could not be used.
     Unavailable,
-    /// The caller's role does not allow it.
+    /// The caller's role, grant or agreement does not allow it.
     Denied,
     /// [`Database::cancel`](crate::Database::cancel) stopped it.
     Cancelled,

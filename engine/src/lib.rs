@@ -32,6 +32,8 @@ mod api;
 
 mod advice;
 
+mod sharing;
+
 mod session;
 
 mod sql;
@@ -58,6 +60,8 @@ mod options;
 
 mod keyring;
 
+mod document;
+
 mod machine;
 
 mod runtime;
@@ -79,6 +83,7 @@ pub use options::{Options, Placement};
 pub use output::{
     Answer, Attestation, ClusterWork, Delivery, ExecutorWork, Integrity, Output, Receipt,
 };
+pub use sharing::{Checked, Grant, Identity, PublicKey, Reader, Signed, SignedReceipt};
 pub use spool::Batches;
 pub use sql::{LoadMode, LoadOptions, Relation, statements};
 pub use upkeep::{
@@ -86,6 +91,36 @@ pub use upkeep::{
     Vacuumed,
 };
 pub use veilql_files::read::{Progress, RejectLimit};
+
+/// One statement over several owners' tables, in an enclave; or a search that an owner delegates.
+///
+/// ```no_run
+/// # use veilql::{Database, Identity, Options, Result};
+/// use veilql::joint::{Proposal, Query};
+///
+/// # async fn study(north: &Database, south: &Database, [a, b, analyst]: [Identity; 3], options: Options) -> Result<()> {
+/// let sql = "SELECT dx, count(*) FROM north.visits JOIN south.labs USING (member) GROUP BY dx";
+/// let proposal = Proposal::new(sql)
+///     .source(north.source("north", "visits(member, dx)", a.public_key()).await?)
+///     .source(south.source("south", "labs(member)", b.public_key()).await?)
+///     .recipient(analyst.public_key());
+/// let agreement = proposal.subject("member").min_group(5).agreement().await?;
+///
+/// // Each owner does this on its own machine, and in its own time.
+/// let mut approvals = Vec::new();
+/// for (database, owner) in [(north, a), (south, b)] {
+///     let review = database.review(&agreement, &owner).await?;
+///     println!("{review}");
+///     approvals.push(review.approve(&options).await?);
+/// }
+///
+/// let signed = Query::new(&agreement, &approvals, &analyst, &options).await?.run(&[]).await?;
+/// signed.receipt.write("study.receipt")
+/// # }
+/// ```
+pub mod joint {
+    pub use crate::sharing::{Agreement, Approval, Proposal, Query, Review, Source};
+}
 
 /// Runs an example in the docs on an empty database.
 #[doc(hidden)]

@@ -7,6 +7,7 @@ use serde::Serialize;
 use veilql_protocol::Fault;
 use veilql_protocol::cluster::Cluster;
 use veilql_protocol::host::Host;
+use veilql_remote::Credentials;
 use zeroize::Zeroizing;
 
 use crate::keyring::Credential;
@@ -41,7 +42,7 @@ pub struct StatementLimits {
 
 type HostWrapper = dyn Fn(Arc<dyn Host>) -> Arc<dyn Host> + Send + Sync;
 pub(crate) type Confirm = dyn Fn(&[String]) -> bool + Send + Sync;
-type Connector = dyn Fn() -> Result<Arc<dyn Cluster>, Fault> + Send + Sync;
+type Connector = dyn Fn(Credentials) -> Result<Arc<dyn Cluster>, Fault> + Send + Sync;
 
 /// How to open a [`Database`](crate::Database).
 #[derive(Clone, Default)]
@@ -57,6 +58,9 @@ pub struct Options {
     tls_ca: Option<PathBuf>,
     sgx_policy: Option<PathBuf>,
     author: Option<String>,
+    joint_token: Option<Zeroizing<String>>,
+    pub(crate) grant: Option<PathBuf>,
+    pub(crate) stores: Vec<PathBuf>,
     pub(crate) listed_splits: Option<usize>,
     pub(crate) sgx_root: Option<Vec<u8>>,
     pub(crate) danger_trust_emulated: bool,
@@ -117,9 +121,30 @@ impl Options {
         self
     }
 
-    /// The bearer token for a `veilql host`. By default, `VEILQL_TOKEN`.
+    /// The bearer token for a `veilql host` or a cluster. By default, `VEILQL_TOKEN`.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.token = Some(Zeroizing::new(token.into()));
+        self
+    }
+
+    /// Opens a database as a reader: with this [grant](crate::Database::grant), and the keyring's
+    /// [identity](crate::Identity).
+    pub fn grant(mut self, path: impl Into<PathBuf>) -> Self {
+        self.grant = Some(path.into());
+        self
+    }
+
+    /// The bearer token for the host that an [agreement](crate::joint) names. By default,
+    /// `VEILQL_JOINT_TOKEN`. That host is another party's choice, so it never gets [`Self::token`].
+    pub fn joint_token(mut self, token: impl Into<String>) -> Self {
+        self.joint_token = Some(Zeroizing::new(token.into()));
+        self
+    }
+
+    /// Adds a folder or a bucket in which an [agreement](crate::joint) that has no host finds its splits.
+    /// By default they are those that its sources name.
+    pub fn store(mut self, location: impl Into<PathBuf>) -> Self {
+        self.stores.push(location.into());
         self
     }
 
@@ -167,13 +192,14 @@ impl Options {
         self
     }
 
-    /// Runs queries on the executors of the `veilql cluster scheduler` at `HOST:PORT`, which must
-    /// serve this database's store. The placement must be one of the enclaves.
+    /// Runs queries on the executors of the `veilql cluster scheduler` at `HOST:PORT` or
+    /// `grpc+tls://HOST:PORT`, which must serve this database's store. The placement must be one of the enclaves.
     #[cfg(feature = "cluster")]
     pub fn cluster(mut self, scheduler: impl Into<String>) -> Self {
         let scheduler = scheduler.into();
-        self.cluster =
-            Some(Arc::new(move || Ok(Arc::new(veilql_cluster::Ballista::at(&scheduler)?))));
+        self.cluster = Some(Arc::new(move |credentials| {
+            Ok(Arc::new(veilql_cluster::Ballista::at(&scheduler, credentials)?))
+        }));
         self
     }
 
@@ -257,13 +283,24 @@ impl Options {
         self.sgx_policy.clone().or_else(|| variable("VEILQL_SGX_POLICY"))
     }
 
-    pub(crate) fn host_token(&self) -> Option<Zeroizing<String>> {
-        self.token.clone().or_else(|| std::env::var("VEILQL_TOKEN").ok().map(Zeroizing::new))
+    /// For a host or a cluster. Not part of the API.
+    #[doc(hidden)]
+    pub fn credentials(&self) -> Result<Credentials> {
+        let read = |path: PathBuf| std::fs::read(&path).map_err(|error| Error::file(&path, error));
+        let authorities = self.tls_ca.clone().or_else(|| variable("VEILQL_TLS_CA"));
+        let token = self.token.as_deref().cloned().or_else(|| std::env::var("VEILQL_TOKEN").ok());
+        Ok(Credentials {
+            token,
+            danger_plain_token: self.danger_plain_token,
+            authorities: authorities.map(read).transpose()?,
+        })
     }
 
-    pub(crate) fn tls_authorities(&self) -> Result<Option<Vec<u8>>> {
-        let read = |path: PathBuf| std::fs::read(&path).map_err(|error| Error::file(&path, error));
-        self.tls_ca.clone().or_else(|| variable("VEILQL_TLS_CA")).map(read).transpose()
+    pub(crate) fn for_joint_host(&self) -> Result<Self> {
+        let token =
+            self.joint_token.as_deref().cloned().or(std::env::var("VEILQL_JOINT_TOKEN").ok());
+        let none = || Error::invalid("the agreement's host needs a token: set VEILQL_JOINT_TOKEN");
+        Ok(self.clone().token(token.ok_or_else(none)?))
     }
 
     pub(crate) fn runner_path(&self) -> PathBuf {
@@ -298,7 +335,7 @@ impl Options {
 
     /// Lets a test play the cluster.
     pub fn own_cluster(mut self, cluster: Arc<dyn Cluster>) -> Self {
-        self.cluster = Some(Arc::new(move || Ok(cluster.clone())));
+        self.cluster = Some(Arc::new(move |_| Ok(cluster.clone())));
         self
     }
 

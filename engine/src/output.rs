@@ -108,6 +108,9 @@ pub struct Receipt {
     /// Those that `AT` clauses read tables from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier_snapshots: Vec<u64>,
+    /// Those of an agreement's sources. [`Self::snapshot`] is then 0, and the counts of the work are withheld.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<String>,
     /// Whether this client had no pin when it opened the database, so that the host may have
     /// withheld commits.
     pub trusted_on_first_use: bool,
@@ -146,6 +149,7 @@ impl Receipt {
             danger_trust_emulated: false,
             snapshot,
             earlier_snapshots: Vec::new(),
+            pins: Vec::new(),
             trusted_on_first_use: false,
             host_operators: Vec::new(),
             format_1_splits: 0,
@@ -244,10 +248,14 @@ impl std::fmt::Display for Receipt {
             Placement::Sgx => "SGX, not needed",
             Placement::Emulated => "emulated, which proves nothing",
         };
+        let state = match self.pins.len() {
+            0 => format!("snapshot {}", self.snapshot),
+            sources => format!("pinned sources: {sources}"),
+        };
         write!(
             f,
-            "; trusted stage: {stage}; snapshot {}; {} bytes to the client",
-            self.snapshot, self.bytes_to_client
+            "; trusted stage: {stage}; {state}; {} bytes to the client",
+            self.bytes_to_client
         )?;
         self.earlier_snapshots.iter().try_for_each(|it| write!(f, "; read at snapshot {it}"))?;
         if self.format_1_splits > 0 {

@@ -10,7 +10,7 @@ use veilql_files::read::Input;
 use veilql_protocol::lock;
 use veilql_protocol::manifest::Manifest;
 
-use crate::access::{Action, AuditLog, Caller, Record, Role};
+use crate::access::{Access, Action, AuditLog, Caller, Record, Role};
 use crate::engine::Engine;
 use crate::runtime::{self, Pending};
 use crate::sql::{
@@ -163,11 +163,12 @@ impl Session {
         })
     }
 
-    pub(crate) fn is_write(&self, text: &str) -> Pending<bool> {
+    /// What a statement would change. It is parsed, and not run.
+    pub(crate) fn access(&self, text: &str) -> Pending<Access> {
         let (session, text) = (self.clone(), text.to_owned());
         runtime::run(async move {
             let manifest = session.view().await?.manifest().clone();
-            Ok(session.parse(&text, &manifest)?.access(&manifest).action != Action::Read)
+            Ok(session.parse(&text, &manifest)?.access(&manifest))
         })
     }
 

@@ -10,6 +10,7 @@ mod pacing;
 pub mod plan;
 pub mod scan;
 pub mod split_file;
+mod subjects;
 
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -18,6 +19,7 @@ use veilql_protocol::{Fault, FaultKind};
 
 pub use matches::{MATCHES, matches};
 pub use ore_comparison::OreComparison;
+pub use subjects::count_subjects;
 pub use veilql_dialect::{ForgetExec, physical_rules};
 
 /// The settings that the client plans with and both sides run with.
@@ -31,17 +33,18 @@ pub fn session_config(partitions: u32) -> SessionConfig {
 /// What each side's sessions are copied from, since DataFusion's functions are slow to register.
 pub fn session_template() -> SessionState {
     let mut state = veilql_dialect::running_session(session_config(1));
-    register_search_functions(&mut state).expect("a session takes any function");
+    register_own_functions(&mut state).expect("a session takes any function");
     state
 }
 
 /// Adds to a stock session the functions that a plan may name.
 pub fn register_functions(state: &mut SessionState) -> Result<()> {
     veilql_dialect::register_functions(state)?;
-    register_search_functions(state)
+    register_own_functions(state)
 }
 
-fn register_search_functions(state: &mut SessionState) -> Result<()> {
+fn register_own_functions(state: &mut SessionState) -> Result<()> {
+    state.register_udaf(count_subjects())?;
     [matches(), ore_comparison::function()]
         .into_iter()
         .try_for_each(|it| state.register_udf(it).map(drop))

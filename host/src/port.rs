@@ -74,7 +74,7 @@ impl HostPort for Port {
     async fn call(&self, request: Request, payload: Bytes) -> Result<Bytes, Fault> {
         match request {
             Request::Read { split, ranges } => {
-                let mut parts = self.store.read(ObjectName::Sealed(split), &ranges).await?;
+                let mut parts = self.store.read_sealed(split, &ranges).await?;
                 Ok(if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() })
             }
             Request::Part(id) => {

@@ -72,6 +72,7 @@ pub(crate) async fn assemble(
         parted,
         settings,
         assignment: None,
+        parameters: Vec::new(),
     };
     Ok(Assembled {
         job,
@@ -79,6 +80,7 @@ pub(crate) async fn assemble(
         due: parts.due,
         format_1_splits: splits.filter(|split| split.format() == Format::One).count() as u64,
         host_operators: parts.host_operators,
+        tables_opened: parts.opened.iter().map(|it| it.stored.table().name.clone()).collect(),
         tables_read: parts.tables_read,
         columns_read: parts.columns_read,
     })

@@ -6,20 +6,8 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{Cast, TryCast};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use veilql_dialect::types::widens;
+pub(crate) use veilql_enclave_ops::job::position;
 use veilql_protocol::Id;
-use veilql_protocol::canonical::{Position, locate};
-use veilql_protocol::manifest::Encoding;
-
-/// `None` for NULL, and for the floats on which DataFusion's operators disagree.
-pub(crate) fn position(constant: &ScalarValue, encoding: Encoding) -> Option<Position> {
-    let usable = match *constant {
-        ScalarValue::Float32(Some(float)) => float != 0.0 && !float.is_nan(),
-        ScalarValue::Float64(Some(float)) => float.abs() >= f64::from(f32::MIN_POSITIVE),
-        ScalarValue::Float16(_) => false,
-        _ => !constant.is_null(),
-    };
-    locate(&constant.to_array().ok().filter(|_| usable)?, encoding)
-}
 
 /// The expression without its aliases, and without the casts around it that lose nothing.
 pub(crate) fn uncast<'a>(expression: &'a Expr, schema: &DFSchema) -> &'a Expr {

@@ -10,6 +10,8 @@
 //! 4. `shared` takes out the subplans that are there several times, to be computed once.
 //! 5. `assemble` numbers the scans, and gathers the keys and hashes that each side needs.
 //!
+//! Under an agreement, `groups` comes first, and gives each aggregate its least size.
+//!
 //! For a host that is trusted, two passes take the place of `selection`:
 //!
 //! - `place` walks the optimised plan upwards, and keeps on the host the largest subtrees that
@@ -25,6 +27,7 @@ mod check;
 mod constant;
 mod explain;
 mod expression;
+mod groups;
 mod inline;
 mod join;
 mod lineage;
@@ -51,6 +54,7 @@ use veilql_enclave_ops::job::{Job, Settings};
 use veilql_protocol::Id;
 use veilql_protocol::host::HostPlan;
 
+pub use groups::{Guarded, drop_small_groups};
 pub use inline::MAX_INLINE_BYTES;
 pub use origins::{Dependencies, dependencies, origins_of_calls};
 pub use scalar_subqueries::ScalarSubquery;
@@ -93,6 +97,8 @@ pub struct Assembled {
     pub due: Due,
     /// Those that run unchecked.
     pub host_operators: BTreeSet<&'static str>,
+    /// The name of each of the job's tables.
+    pub tables_opened: Vec<String>,
     pub tables_read: BTreeSet<String>,
     /// Of those tables.
     pub format_1_splits: u64,

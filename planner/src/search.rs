@@ -3,19 +3,17 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::utils::split_binary;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableScan};
-use veilql_cryptoboxes::keywords::Keyword;
-use veilql_enclave_ops::job::Search;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, TableScan, lit};
+use veilql_enclave_ops::job::{Search, Sought};
 use veilql_exec::MATCHES;
-use veilql_protocol::canonical::Position;
 use veilql_protocol::manifest::{Encoding, Protection};
 
 use crate::StoredTable;
-use crate::constant::position;
+use crate::constant::uncast;
 use crate::scans::under_filter;
 
 /// Of AND within OR. A job's encoding does not nest without end.
@@ -60,36 +58,37 @@ impl Finder<'_> {
                 parts(Operator::Or).collect::<Option<_>>().map(Search::Any)
             }
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
-                let (value, constant) =
-                    if left.as_literal().is_some() { (right, left) } else { (left, right) };
-                self.equal(value, constant.as_literal()?)
+                self.equal(left, right).or_else(|| self.equal(right, left))
             }
             Expr::InList(InList { expr, list, negated: false }) => {
-                let each = list.iter().map(|constant| self.equal(expr, constant.as_literal()?));
+                let each = list.iter().map(|constant| self.equal(expr, constant));
                 each.collect::<Option<_>>().map(Search::Any)
             }
             Expr::ScalarFunction(call) if call.name() == MATCHES => {
                 let [text, query] = &call.args[..] else { return None };
                 let (column, _) = self.indexed(text).filter(|it| it.1 == Encoding::Text)?;
-                let query = query.as_literal()?.try_as_str()?.unwrap_or_default();
-                Some(all(column, Keyword::of_words(query)))
+                self.of(column, Sought::Words, query)
             }
-            Expr::Column(_) => self.equal(test, &true.into()),
-            Expr::Not(value) => self.equal(value, &false.into()),
+            Expr::Column(_) => self.equal(test, &lit(true)),
+            Expr::Not(value) => self.equal(value, &lit(false)),
             _ => None,
         }
     }
 
-    fn equal(&self, value: &Expr, constant: &ScalarValue) -> Option<Search> {
+    fn equal(&self, value: &Expr, constant: &Expr) -> Option<Search> {
         let (column, encoding) = self.indexed(value)?;
-        let keywords = match constant.is_null() {
-            true => Vec::new(),
-            false => match position(constant, encoding)? {
-                Position::At(value) => Keyword::of_equal(&value, encoding).ok()?,
-                Position::After(_) | Position::BeforeAll => Vec::new(),
-            },
-        };
-        Some(all(column, keywords))
+        self.of(column, Sought::Equal(encoding), constant)
+    }
+
+    fn of(&self, column: u32, sought: Sought, constant: &Expr) -> Option<Search> {
+        match uncast(constant, &self.scan.projected_schema) {
+            Expr::Placeholder(parameter) => {
+                let position =
+                    parameter.id.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)?;
+                Some(Search::Parameter { column, sought, position })
+            }
+            _ => Search::of(column, sought, constant.as_literal()?),
+        }
     }
 
     fn indexed(&self, value: &Expr) -> Option<(u32, Encoding)> {
@@ -97,11 +96,4 @@ impl Finder<'_> {
         let Protection::Keywords(encoding) = column.protection else { return None };
         Some((column.id, encoding))
     }
-}
-
-/// With no keywords, it finds nothing.
-fn all(column: u32, keywords: Vec<Keyword>) -> Search {
-    let each: Vec<_> =
-        keywords.into_iter().map(|keyword| Search::Keyword { column, keyword }).collect();
-    if each.is_empty() { Search::Any(each) } else { Search::All(each) }
 }

@@ -80,6 +80,44 @@ pub mod field {
     }
 }
 
+/// Bytes, which in JSON are hexadecimal text.
+pub mod hexadecimal {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(
+        bytes: impl AsRef<[u8]>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.serialize_str(&hex::encode(bytes)),
+            false => serializer.serialize_bytes(bytes.as_ref()),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, T: TryFrom<Vec<u8>>>(
+        deserializer: D,
+    ) -> Result<T, D::Error> {
+        let bytes = match deserializer.is_human_readable() {
+            true => hex::decode(String::deserialize(deserializer)?).map_err(de::Error::custom)?,
+            false => serde_bytes::deserialize(deserializer)?,
+        };
+        bytes.try_into().map_err(|_| de::Error::custom("a value has the wrong length"))
+    }
+}
+
+/// A text as a list of its lines, so that people can read it in JSON.
+pub mod lines {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(Vec::from_iter(text.split('\n')))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+        Ok(Vec::<String>::deserialize(deserializer)?.join("\n"))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use arrow::array::{ArrayRef, StringViewArray};

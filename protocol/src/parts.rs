@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::history::History;
-use crate::manifest::{Retention, Rotating, Rule, Split, Table, View};
+use crate::identity::PublicKey;
+use crate::manifest::{Columns, Retention, Rotating, Rule, Split, Table, View};
 pub use crate::part_ref::PartRef;
 use crate::{Digest, Id};
 
@@ -47,6 +48,8 @@ pub struct Schema {
     /// Each as its [`Table::definition`].
     pub tables: Vec<Table>,
     pub views: Vec<View>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub readers: BTreeMap<PublicKey, Vec<Columns>>,
 }
 
 /// What writes alter in one table. Each list is cut into runs.
@@ -65,7 +68,7 @@ pub type Batch = (String, Option<Digest>);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SplitList {
     pub splits: Vec<Split>,
-    /// By column key, the statistics of the columns that are under it, sealed.
+    /// By column key, the statistics and exact lengths of the columns that are under it, sealed.
     pub statistics: BTreeMap<Id, ByteBuf>,
 }
 

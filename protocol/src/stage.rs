@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::identity::PublicKey;
 use crate::selection::{HostOperator, TokenSource, TokenTest};
 use crate::{Fault, Id};
 
@@ -61,7 +62,8 @@ pub enum Request {
     Send { receiver: u32 },
 }
 
-/// The Ed25519 public key of the only party whose jobs a stage runs. A sealed job starts with it.
+/// What a stage is locked to: the Ed25519 public key of the only party whose jobs it runs, or the hash
+/// of an [agreement](crate::agreement). A sealed job starts with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
@@ -73,6 +75,8 @@ pub struct Offer {
     /// It opens one job, so that the host cannot run that again.
     #[serde(with = "serde_bytes")]
     pub public_key: [u8; 32],
+    /// An enclave's own keys under this owner, which outlast a restart.
+    pub identity: Option<PublicKey>,
     /// Whether the image was built with hardening against load value injection.
     pub lvi_hardened: bool,
     /// An SGX report whose data is [`Offer::binding`]. Absent outside an enclave.
@@ -97,6 +101,7 @@ impl Offer {
         let mut hasher = blake3::Hasher::new_derive_key("VeilQL 1 offer");
         hasher.update(&self.version.to_be_bytes()).update(&self.public_key);
         hasher.update(&self.owner.0).update(&nonce.0).update(&[self.lvi_hardened.into()]);
+        hasher.update(&self.identity.map(PublicKey::to_bytes).unwrap_or_default());
         let mut binding = [0; 64];
         hasher.finalize_xof().fill(&mut binding);
         binding

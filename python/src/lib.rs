@@ -2,30 +2,35 @@
 
 #![forbid(unsafe_code)]
 
+mod answer;
 mod options;
+mod sharing;
 mod waiting;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::array::RecordBatch;
 use arrow::ffi_stream::ArrowArrayStreamReader;
 use arrow_pyarrow::PyArrowType;
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use veilql::Parameters;
 
+use answer::Answer;
+use sharing::{Identity, Review, borrowed, parsed, parts};
 use waiting::wait;
 
 #[pymodule]
 mod _native {
     #[pymodule_export]
+    use super::sharing::{Identity, Query, Review, document, propose, verify_receipt};
+    #[pymodule_export]
     use super::{Answer, Database, run_command, statements};
 }
 
 #[pyclass(frozen)]
-struct Database(veilql::Database);
+struct Database(veilql::Database, veilql::Options);
 
 #[pymethods]
 impl Database {
@@ -36,11 +41,11 @@ impl Database {
             true => wait(py, veilql::Database::create(location, &options)),
             false => wait(py, veilql::Database::open(location, &options)),
         };
-        database.map(Self)
+        database.map(|database| Self(database, options))
     }
 
     fn session(&self) -> Self {
-        Self(self.0.session())
+        Self(self.0.session(), self.1.clone())
     }
 
     /// `values` has a column for each parameter, under its name or its number.
@@ -86,6 +91,42 @@ impl Database {
         wait(py, self.0.load_batches(table, rows.0, &options)).map(|output| Answer(output.into()))
     }
 
+    fn grant(&self, py: Python, reader: &str, columns: Option<&str>) -> PyResult<String> {
+        wait(py, self.0.grant(parsed(py, reader)?, columns)).map(|grant| grant.to_string())
+    }
+
+    fn readers(&self, py: Python) -> PyResult<Vec<(String, String)>> {
+        Ok(wait(py, self.0.readers())?
+            .into_iter()
+            .map(|it| (it.key.to_string(), it.columns))
+            .collect())
+    }
+
+    fn revoke(&self, py: Python, reader: &str) -> PyResult<()> {
+        wait(py, self.0.revoke(parsed(py, reader)?))
+    }
+
+    fn source(&self, py: Python, name: &str, columns: &str, owner: &Identity) -> PyResult<String> {
+        wait(py, self.0.source(name, columns, owner.0.public_key()))
+            .map(|source| source.to_string())
+    }
+
+    fn review(&self, py: Python, agreement: &str, owner: &Identity) -> PyResult<Review> {
+        wait(py, self.0.review(&parsed(py, agreement)?, &owner.0))
+            .map(|it| Review(it, self.1.clone()))
+    }
+
+    /// Also gives the signed receipt.
+    fn sign(
+        &self,
+        py: Python,
+        query: &str,
+        values: Vec<(String, String)>,
+        signer: &Identity,
+    ) -> PyResult<(Answer, String)> {
+        wait(py, self.0.sign(query, &borrowed(&values), &signer.0)).map(parts)
+    }
+
     fn is_write(&self, py: Python, statement: &str) -> PyResult<bool> {
         wait(py, self.0.is_write(statement))
     }
@@ -100,39 +141,6 @@ impl Database {
 
     fn cancel(&self) {
         self.0.cancel();
-    }
-}
-
-#[pyclass(frozen)]
-struct Answer(veilql::Answer);
-
-#[pymethods]
-impl Answer {
-    /// The batches cross by the Arrow C stream interface, and are not copied.
-    fn reader(&self) -> PyArrowType<Box<dyn RecordBatchReader + Send>> {
-        PyArrowType(Box::new(self.0.reader()))
-    }
-
-    /// `None` for a statement that returns no rows.
-    fn num_rows(&self) -> Option<u64> {
-        self.0.schema.as_ref().map(|_| self.0.batches.num_rows())
-    }
-
-    fn rows_written(&self) -> Option<u64> {
-        self.0.rows_written
-    }
-
-    fn notices(&self) -> Vec<String> {
-        self.0.notices.clone()
-    }
-
-    /// As JSON, and as one line.
-    fn receipt(&self) -> PyResult<(String, String)> {
-        let json = serde_json::to_string(&self.0.receipt);
-        Ok((
-            json.map_err(|error| PyRuntimeError::new_err(error.to_string()))?,
-            self.0.receipt.to_string(),
-        ))
     }
 }
 

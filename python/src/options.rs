@@ -21,12 +21,10 @@ pub(crate) fn of_database(given: &Bound<PyDict>) -> PyResult<Options> {
             "tls_ca" => options.tls_ca(path()?),
             "policy" => options.policy(text()?),
             "threads" => options.threads(value.extract()?),
-            "enclave" => options.placement(match text()?.as_str() {
-                "client" => Placement::Client,
-                "sgx" => Placement::Sgx,
-                "emulated" => Placement::Emulated,
-                other => return Err(unknown("enclave", "client, sgx or emulated", other)),
-            }),
+            "grant" => options.grant(path()?),
+            "joint_token" => options.joint_token(text()?),
+            "stores" => value.extract::<Vec<PathBuf>>()?.into_iter().fold(options, Options::store),
+            "enclave" => options.placement(placement(&text()?)?),
             "enclave_image" => options.enclave_image(path()?),
             "enclave_runner" => options.enclave_runner(path()?),
             "sgx_policy" => options.sgx_policy(path()?),
@@ -37,6 +35,15 @@ pub(crate) fn of_database(given: &Bound<PyDict>) -> PyResult<Options> {
         };
     }
     Ok(options)
+}
+
+pub(crate) fn placement(name: &str) -> PyResult<Placement> {
+    match name {
+        "client" => Ok(Placement::Client),
+        "sgx" => Ok(Placement::Sgx),
+        "emulated" => Ok(Placement::Emulated),
+        other => Err(unknown("enclave", "client, sgx or emulated", other)),
+    }
 }
 
 /// The library checks the names and the values of those for reading files.

@@ -39,7 +39,7 @@ async fn signal() -> PyErr {
     }
 }
 
-fn raised(py: Python, error: &Error) -> PyErr {
+pub(crate) fn raised(py: Python, error: &Error) -> PyErr {
     let class = match error.kind() {
         ErrorKind::Invalid if error.breaks_constraint() => "IntegrityError",
         ErrorKind::Invalid | ErrorKind::Denied => "ProgrammingError",

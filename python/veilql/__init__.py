@@ -8,6 +8,7 @@
 A connection also follows DB-API 2.0.
 """
 
+from . import joint
 from ._connection import Connection, connect
 from ._cursor import Cursor
 from ._errors import (
@@ -41,6 +42,7 @@ from ._types import (
     Timestamp,
     TimestampFromTicks,
 )
+from .joint import Identity
 
 apilevel = "2.0"
 # Threads may share a connection, and not a cursor.
@@ -63,6 +65,7 @@ __all__ = [
     "Date",
     "DateFromTicks",
     "Error",
+    "Identity",
     "IntegrityError",
     "InterfaceError",
     "InternalError",
@@ -80,6 +83,7 @@ __all__ = [
     "Warning",
     "apilevel",
     "connect",
+    "joint",
     "paramstyle",
     "threadsafety",
 ]

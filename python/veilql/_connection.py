@@ -1,7 +1,6 @@
 """Opening a database, and running statements and loads on it."""
 
 import contextlib
-import getpass
 import os
 import sys
 import warnings
@@ -10,7 +9,8 @@ from typing import Any, Literal, Self
 
 import pyarrow as pa
 
-from . import _native
+from . import _native, joint
+from ._credentials import with_passphrase
 from ._cursor import Cursor
 from ._errors import InterfaceError, Warning
 from ._result import Result
@@ -18,9 +18,6 @@ from ._types import Parameters, parameter_batch
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str]
-
-CREDENTIALS = ("passphrase", "key_command")
-CREDENTIAL_VARIABLES = ("VEILQL_PASSPHRASE", "VEILQL_KEY_COMMAND", "VEILQL_RECOVERY_KEY")
 
 
 def connect(location: Path, *, create: bool = False, **options: Any) -> "Connection":
@@ -30,13 +27,10 @@ def connect(location: Path, *, create: bool = False, **options: Any) -> "Connect
     as the command finds them, and at a terminal or in a notebook the passphrase is asked for.
 
     The options are passphrase, key_command, keyring, state, author, token, tls_ca, policy, threads,
-    enclave, enclave_image, enclave_runner, sgx_policy, danger_trust_emulated and danger_plain_token.
+    grant, joint_token, enclave, enclave_image, enclave_runner, sgx_policy, danger_trust_emulated and
+    danger_plain_token.
     """
-    is_given = any(options.get(name) is not None for name in CREDENTIALS)
-    is_set = any(os.environ.get(name) for name in CREDENTIAL_VARIABLES)
-    if not is_given and not is_set and _is_interactive():
-        options["passphrase"] = _ask_passphrase(twice=create)
-    database = _native.Database(location, create, options)
+    database = _native.Database(location, create, with_passphrase(options, twice=create))
     if database.trusted_on_first_use():
         first_use = "no pin for this database yet, so its present state is trusted"
         warnings.warn(f"{first_use}; a rollback is caught from now on", Warning, stacklevel=2)
@@ -88,6 +82,33 @@ class Connection:
         if all(isinstance(path, str | os.PathLike) for path in paths):
             return _reported(self._database.load_files(table, paths, options))
         return _reported(self._database.load_stream(table, _stream(source), options))
+
+    def grant(self, reader: str, columns: str | None = None) -> joint.Grant:
+        """Lets the reader with this public key query columns, such as "visits(day, dx)"."""
+        return joint.Grant(self._database.grant(reader, columns))
+
+    def readers(self) -> dict[str, str]:
+        """The columns of each reader, by its public key."""
+        return dict(self._database.readers())
+
+    def revoke(self, reader: str) -> None:
+        """Rotates every key. That ends all grants, so each other reader needs a new one."""
+        self._database.revoke(reader)
+
+    def source(self, name: str, columns: str, owner: joint.Identity) -> joint.Source:
+        """Offers columns, as they are now, to whoever proposes an agreement."""
+        return joint.Source(self._database.source(name, columns, owner._keys))
+
+    def review(self, agreement: joint.Agreement, owner: joint.Identity) -> joint.Review:
+        """Checks an agreement against this database. The review's approve then signs it."""
+        return joint.Review(self._database.review(agreement.text, owner._keys))
+
+    def sign(
+        self, query: str, signer: joint.Identity, parameters: joint.Values | None = None
+    ) -> joint.SignedResult:
+        """Runs a query on the newest commit, and signs that it gave these rows."""
+        values = joint.as_texts(parameters)
+        return joint.SignedResult(*self._database.sign(query, values, signer._keys))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator["Connection"]:
@@ -188,14 +209,3 @@ def _protections(protect: str | Mapping[str, str]) -> list[tuple[str, str]]:
     if not all(column for column, _, _ in pairs):
         raise ValueError("write protect as COLUMN=PROTECTION, such as 'age=OPE'")
     return [(column.strip(), protection) for column, _, protection in pairs]
-
-
-def _is_interactive() -> bool:
-    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-
-
-def _ask_passphrase(twice: bool) -> str:
-    passphrase = getpass.getpass("Passphrase: ")
-    if twice and getpass.getpass("Again: ") != passphrase:
-        raise InterfaceError("the two passphrases differ")
-    return passphrase

@@ -4,20 +4,60 @@ use std::net::SocketAddr;
 
 use tokio::net::TcpListener;
 use tonic::Status;
-use tonic::metadata::MetadataMap;
-use veilql_protocol::Fault;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Identity, Server, ServerTlsConfig};
+use veilql_protocol::{Fault, with_causes};
+
+use crate::wire::PING_INTERVAL;
 
 const SHORTEST_TOKEN: usize = 16;
+
+/// What a token allows. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// To fetch objects, and run queries.
+    Read,
+    /// To add objects, or to be a cluster's node.
+    Write,
+    /// To delete objects.
+    Erase,
+}
+
+impl Scope {
+    const NAMES: [(&str, Self); 3] =
+        [("read", Self::Read), ("write", Self::Write), ("erase", Self::Erase)];
+
+    pub fn check(self, needed: Self) -> Result<(), Fault> {
+        let [own, name] = [self, needed].map(|scope| Self::NAMES[scope as usize].0);
+        match self >= needed {
+            true => Ok(()),
+            false => Err(Fault::unavailable(format!(
+                "that takes a token with the scope {name}, and yours has {own}"
+            ))),
+        }
+    }
+}
 
 /// The bearer tokens that a server accepts, as hashes. BLAKE3's compare in constant time, and hide
 /// a token's length as well. They are needed on loopback too, which every user of the machine can reach.
 #[derive(Clone)]
-pub struct Tokens(Vec<blake3::Hash>);
+pub struct Tokens(Vec<(blake3::Hash, Scope)>);
 
 impl Tokens {
-    /// One token to a line.
+    /// One token to a line, with its scope after it. With none, it may do anything.
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        Self::new(&text.lines().map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>())
+        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let parts =
+            lines.map(|line| line.split_once(char::is_whitespace).unwrap_or((line, "erase")));
+        let (tokens, scopes): (Vec<_>, Vec<_>) = parts.unzip();
+        let Self(mut all) = Self::new(&tokens)?;
+        for ((_, scope), name) in all.iter_mut().zip(scopes) {
+            let named = Scope::NAMES.iter().find(|it| it.0.eq_ignore_ascii_case(name.trim()));
+            let unknown =
+                || Fault::unavailable("after a token comes its scope: read, write or erase");
+            *scope = named.ok_or_else(unknown)?.1;
+        }
+        Ok(Self(all))
     }
 
     pub fn new(tokens: &[&str]) -> Result<Self, Fault> {
@@ -29,22 +69,21 @@ impl Tokens {
                 "a token must be at least {SHORTEST_TOKEN} printable ASCII characters, with no space"
             )));
         }
-        Ok(Self(tokens.iter().map(|token| blake3::hash(token.as_bytes())).collect()))
+        Ok(Self(
+            tokens.iter().map(|token| (blake3::hash(token.as_bytes()), Scope::Erase)).collect(),
+        ))
     }
 
-    pub(crate) fn check(&self, headers: &MetadataMap) -> Result<(), Status> {
-        let given = (headers.get("authorization"))
-            .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "))
-            .ok_or_else(|| Status::unauthenticated("it needs a token: set VEILQL_TOKEN"))?;
-        self.position(given).map(drop)
-    }
-
-    /// Which of the tokens this is. It is compared with every one.
-    pub fn position(&self, given: &[u8]) -> Result<usize, Status> {
+    /// `header` is the value of one that has `Bearer` and a token, and perhaps more after a space.
+    pub fn check(&self, header: Option<&[u8]>) -> Result<Scope, Status> {
+        let given =
+            header.and_then(|value| value.strip_prefix(b"Bearer ")?.split(|it| *it == b' ').next());
+        let given =
+            given.ok_or_else(|| Status::unauthenticated("it needs a token: set VEILQL_TOKEN"))?;
+        // It is compared with every one. If it is listed twice, the lesser scope holds.
         let given = blake3::hash(given);
-        let matches: Vec<_> = self.0.iter().map(|token| *token == given).collect();
-        let position = matches.iter().position(|&found| found);
-        position.ok_or_else(|| Status::unauthenticated("the token is wrong"))
+        let scopes = self.0.iter().filter(|(token, _)| *token == given).map(|(_, scope)| *scope);
+        scopes.min().ok_or_else(|| Status::unauthenticated("the token is wrong"))
     }
 }
 
@@ -68,8 +107,8 @@ impl Access {
 
 /// A socket that is as well guarded as its address calls for.
 pub struct Listener {
-    pub(crate) socket: TcpListener,
-    pub(crate) access: Access,
+    socket: TcpListener,
+    access: Access,
     address: SocketAddr,
 }
 
@@ -85,8 +124,28 @@ impl Listener {
         Ok(Self { address: socket.local_addr().map_err(failed)?, socket, access })
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.access.tls.is_some()
+    }
+
+    /// `server` with this listener's TLS, if it has any, and the connections to give it.
+    pub fn attach(self, mut server: Server) -> Result<(Server, TcpIncoming), Fault> {
+        if let Some(TlsIdentity { certificate, key }) = self.access.tls {
+            let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
+            server = server.tls_config(tls.timeout(PING_INTERVAL)).map_err(|error| {
+                let why = with_causes(&error);
+                Fault::unavailable(format!("cannot use the TLS certificate and key: {why}"))
+            })?;
+        }
+        Ok((server, TcpIncoming::from(self.socket).with_nodelay(Some(true))))
+    }
+
     /// What clients give as their database.
-    pub(crate) fn url(&self) -> String {
+    pub fn url(&self) -> String {
         let scheme = if self.access.tls.is_some() { "grpc+tls" } else { "grpc" };
         format!("{scheme}://{}", self.address)
     }
@@ -116,17 +175,16 @@ mod tests {
 
     #[test]
     fn any_listed_token_is_accepted_and_nothing_else() {
-        let tokens = Tokens::parse(&format!("{TOKEN}\r\n\n  second-{TOKEN}\n")).unwrap();
-        let accepts = |header: &str| {
-            let mut headers = MetadataMap::new();
-            headers.insert("authorization", header.parse().unwrap());
-            tokens.check(&headers).is_ok()
-        };
-        assert!(accepts(&format!("Bearer {TOKEN}")) && accepts(&format!("Bearer second-{TOKEN}")));
+        let text =
+            format!("{TOKEN}\r\n\n  second-{TOKEN}\tRead \nthird-{TOKEN} write\nthird-{TOKEN}");
+        let tokens = Tokens::parse(&text).unwrap();
+        let scope = |header: &str| tokens.check(Some(header.as_bytes())).ok();
+        let scopes = ["", "second-", "third-"].map(|it| scope(&format!("Bearer {it}{TOKEN}")));
+        assert_eq!(scopes, [Scope::Erase, Scope::Read, Scope::Write].map(Some));
         for wrong in ["Bearer ", TOKEN, "Bearer 0123456789abcde", "Bearer 0123456789abcdef0"] {
-            assert!(!accepts(wrong), "{wrong}");
+            assert_eq!(scope(wrong), None, "{wrong}");
         }
-        for unusable in ["", "\n", "short", "has a space in the middle"] {
+        for unusable in ["", "\n", "short", "has a space in the middle", "0123456789abcdef all"] {
             assert!(Tokens::parse(unusable).is_err(), "{unusable}");
         }
     }

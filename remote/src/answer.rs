@@ -14,6 +14,7 @@ use veilql_protocol::host::{Host, Output};
 use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Fault, FaultKind};
 
+use crate::Scope;
 use crate::callers_stage::{CallersStage, without_panic};
 use crate::wire::{Call, Down, Incoming, Outgoing, Up, out_of_turn};
 
@@ -45,6 +46,7 @@ impl Service {
         mut incoming: Incoming<Up>,
         outgoing: Outgoing<Down>,
         peer: Option<SocketAddr>,
+        scope: Scope,
     ) {
         let mut entry = LogEntry { peer, call: None, start: Instant::now(), outcome: None };
         let mut turn = None;
@@ -54,6 +56,7 @@ impl Service {
             let (Up::Call(call), _) = incoming.expect().await? else { return Err(out_of_turn()) };
             incoming.limit = limit;
             entry.call = Some(call);
+            scope.check(needed_scope(call))?;
             if let Some(queue) = self.queue_for(call) {
                 turn = Some(queue.acquire().await.map_err(Fault::internal)?);
             }
@@ -118,6 +121,20 @@ impl Service {
     fn supervisor(&self) -> Result<&Supervisor, Fault> {
         let none = || Fault::unavailable("the host was started without an enclave");
         self.enclave.as_ref().ok_or_else(none)
+    }
+}
+
+fn needed_scope(call: Call) -> Scope {
+    match call {
+        // A writer ends by deleting its leases.
+        Call::Create(_) | Call::Delete(ObjectName::Lease(_)) => Scope::Write,
+        Call::Delete(_) => Scope::Erase,
+        Call::Newest { .. }
+        | Call::List(_)
+        | Call::Get(_)
+        | Call::Offer { .. }
+        | Call::RunInEnclave
+        | Call::FeedCaller => Scope::Read,
     }
 }
 

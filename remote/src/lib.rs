@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod address;
 mod answer;
 mod callers_stage;
 mod client;
@@ -15,7 +16,8 @@ mod server;
 mod transport;
 mod wire;
 
-pub use access::{Access, Listener, TlsIdentity, Tokens};
+pub use access::{Access, Listener, Scope, TlsIdentity, Tokens};
+pub use address::{Address, Credentials};
 pub use answer::{ServerLimits, Service};
-pub use client::{Credentials, RemoteHost};
+pub use client::RemoteHost;
 pub use transport::{Guarded, serve};

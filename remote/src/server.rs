@@ -14,10 +14,11 @@ use tonic::{Request, Response, Status, Streaming};
 use veilql_protocol::PROTOCOL_VERSION;
 
 use crate::wire::{Incoming, Outgoing, VERSION_HEADER};
-use crate::{Guarded, Service, Tokens};
+use crate::{Guarded, Scope, Service, Tokens};
 
-fn admit(call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
-    tokens.check(call.metadata())?;
+fn admit(mut call: Request<()>, tokens: &Tokens) -> Result<Request<()>, Status> {
+    let scope = tokens.check(call.metadata().get("authorization").map(|it| it.as_bytes()))?;
+    call.extensions_mut().insert(scope);
     let version = call.metadata().get(VERSION_HEADER).and_then(|text| text.to_str().ok());
     if version.and_then(|text| text.parse().ok()) != Some(PROTOCOL_VERSION) {
         return Err(Status::failed_precondition(format!(
@@ -68,10 +69,11 @@ impl FlightService for Endpoint {
         call: Request<Streaming<FlightData>>,
     ) -> Reply<Replies<FlightData>> {
         let (service, peer) = (self.0.clone(), call.remote_addr());
+        let scope = call.extensions().get().copied().unwrap_or(Scope::Read);
         let incoming = Incoming::new(call.into_inner(), service.limits.message_bytes);
         let (outgoing, replies) = Outgoing::new();
         // The work is a part of the reply, and is dropped with it when the client goes.
-        let work = async move { service.answer(incoming, outgoing, peer).await };
+        let work = async move { service.answer(incoming, outgoing, peer, scope).await };
         let work = work.into_stream().filter_map(|()| future::ready(None));
         Ok(Response::new(stream::select(replies, work).map(Ok).boxed()))
     }

@@ -6,16 +6,15 @@ use std::time::Duration;
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
 use futures::FutureExt;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic::transport::Server;
 use tonic::{Request, Status};
 use veilql_protocol::{Fault, with_causes};
 
+use crate::Listener;
 use crate::wire::{
     CALLS_PER_CONNECTION, CONNECTION_WINDOW_BYTES, HTTP_FRAME_BYTES, PING_INTERVAL,
     STREAM_WINDOW_BYTES,
 };
-use crate::{Listener, TlsIdentity};
 
 /// A Flight service that decides whom it serves.
 pub trait Guarded: FlightService {
@@ -35,21 +34,14 @@ pub async fn serve(
     grace: Duration,
 ) -> Result<(), Fault> {
     let url = listener.url();
-    let Listener { socket, access, .. } = listener;
-    let mut server = Server::builder()
+    let server = Server::builder()
         .max_concurrent_streams(CALLS_PER_CONNECTION)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .max_frame_size(HTTP_FRAME_BYTES)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_INTERVAL));
-    if let Some(TlsIdentity { certificate, key }) = access.tls {
-        let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
-        server = server.tls_config(tls.timeout(PING_INTERVAL)).map_err(|error| {
-            let why = with_causes(&error);
-            Fault::unavailable(format!("cannot use the TLS certificate and key: {why}"))
-        })?;
-    }
+    let (server, connections) = listener.attach(server)?;
     let service = Arc::new(service);
     let flight = FlightServiceServer::from_arc(service.clone())
         .max_decoding_message_size(service.largest_grpc_message());
@@ -63,7 +55,6 @@ pub async fn serve(
     });
 
     let stop = stop.inspect(|()| tracing::info!("draining")).shared();
-    let connections = TcpIncoming::from(socket).with_nodelay(Some(true));
     let serving = server.serve_with_incoming_shutdown(endpoint, connections, stop.clone());
     tracing::info!("listening on {url}");
     ready(&url);

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use veilql::{Database, ErrorKind, Integrity, Options, Output, Placement};
 
 use crate::support::{Message, Nodes, Ran, Scratch, Server, TestHost, cells, refused, rows};
-use authority::{Conditions, PLATFORM_ID};
-use services::Services;
+use authority::Conditions;
+pub use authority::PLATFORM_ID;
+pub use services::Services;
 
 struct Deployment {
     scratch: Scratch,

@@ -1,6 +1,7 @@
 //! The cluster as its users meet it. The SQL suite, the differential test, TPC-DS, attestation and
 //! the tamper suite each have a run on it too.
 
+mod access;
 mod private_shuffle;
 
 use std::time::Duration;
@@ -179,9 +180,7 @@ fn mistakes_are_named() {
         scratch.sql(&format!("SET veilql.shuffle_groups = {groups}")).failed(1, "a whole number");
     }
 
-    scratch
-        .run(&["cluster", "scheduler", "--listen", "0.0.0.0:0"])
-        .failed(1, "--danger-unprotected");
+    scratch.run(&["cluster", "scheduler", "--listen", "192.0.2.1:0"]).failed(1, "takes TLS");
     scratch.run(&["cluster", "scheduler", "--listen", nodes.address()]).failed(1, "cannot listen");
     let executor = |arguments: &[&str]| Ran::of(&mut nodes.executor(&scratch, arguments));
     executor(&["--enclave-image", "absent"]).failed(1, "cannot read the enclave image");

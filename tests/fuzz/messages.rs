@@ -194,8 +194,8 @@ async fn a_server_outlives_mutated_plans_and_calls() {
     let scratch = Scratch::new();
     let (_, _, [plan, _]) = plan_and_batch(&scratch).await;
     let server = Server::start(&scratch, &[]);
-    let credentials = Credentials { token: Some(HOST_TOKEN), ..Credentials::default() };
-    let host = RemoteHost::at(&server.url, credentials).unwrap();
+    let credentials = Credentials { token: Some(HOST_TOKEN.into()), ..Credentials::default() };
+    let host = RemoteHost::at(&server.url, &credentials).unwrap();
     let run = |plan: Vec<u8>| {
         host.execute(
             plan.into(),

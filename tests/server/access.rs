@@ -67,6 +67,34 @@ fn a_wrong_or_missing_token_is_refused() {
     assert!(log.contains("token refused") && !log.contains("-token-"), "{log}");
 }
 
+#[test]
+fn a_token_does_only_what_its_scope_allows() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "tokens",
+        ["read", "write", "erase"].map(|it| format!("{TOKEN}-{it} {it}\r\n")).concat(),
+    );
+    let server = Server::start(&scratch, &["--token-file", "tokens"]);
+    let run = |scope: &str, command: &str, more: &[&str]| {
+        let mut command = scratch.command(&[&[command, &server.url], more].concat());
+        Ran::of(command.env("VEILQL_TOKEN", format!("{TOKEN}-{scope}")))
+    };
+    let sql = |scope, script| run(scope, "sql", &["--format", "csv", "-c", script]);
+    run("write", "init", &[]).succeeded();
+    sql("write", "CREATE TABLE t (x INT PRIMARY KEY); INSERT INTO t VALUES (1), (2); DELETE FROM t WHERE x = 1").succeeded();
+    sql("write", "INSERT INTO t VALUES (2)").failed(1, "key");
+    assert_eq!(std::fs::read_dir(scratch.path("db/leases")).unwrap().count(), 0);
+
+    assert_eq!(sql("read", "SELECT x FROM t").succeeded().out, "x\n2\n");
+    sql("read", "DELETE FROM t").failed(1, "the scope write, and yours has read");
+    let objects = scratch.objects();
+    run("write", "vacuum", &["--now"]).failed(1, "the scope erase, and yours has write");
+    assert!(objects.iter().all(|object| object.exists()));
+    run("erase", "vacuum", &["--now"]).succeeded();
+    assert!(!objects.iter().all(|object| object.exists()));
+    run("read", "verify", &[]).succeeded();
+}
+
 #[tokio::test]
 async fn a_server_with_no_token_makes_one_and_lets_nobody_in_without_it() {
     let scratch = Scratch::initialised();

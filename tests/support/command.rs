@@ -56,7 +56,7 @@ impl Scratch {
             .env("VEILQL_STATE", "state")
             .env("VEILQL_TOKEN", HOST_TOKEN)
             .env("VEILQL_GATEWAY_TOKEN", GATEWAY_TOKEN);
-        for name in ["KEY_COMMAND", "RECOVERY_KEY", "TLS_CA", "PCCS", "SGX_POLICY"] {
+        for name in ["KEY_COMMAND", "RECOVERY_KEY", "TLS_CA", "PCCS", "SGX_POLICY", "JOINT_TOKEN"] {
             command.env_remove(format!("VEILQL_{name}"));
         }
         // Never the machine's own quoting service.

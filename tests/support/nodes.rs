@@ -31,21 +31,27 @@ impl Nodes {
         }
     }
 
-    /// With a tap before each port: the scheduler's, then each executor's two. The nodes listen on
-    /// one loopback address, and advertise another, where the taps are.
-    pub fn tapped(scratch: &Scratch) -> (Self, [Wiretap; 5]) {
+    /// With a tap before the scheduler's port, and each executor's. The nodes listen on one loopback
+    /// address, and advertise another, where the taps are.
+    pub fn tapped(
+        scratch: &Scratch,
+        of_scheduler: &[&str],
+        of_executors: &[&str],
+    ) -> (Self, [Wiretap; 3]) {
         const PUBLIC: &str = "127.0.0.2";
         const HIDDEN: &str = "127.0.0.3";
-        let taps = [(); 5].map(|()| Wiretap::in_place_of(PUBLIC, HIDDEN));
+        let taps = [(); 3].map(|()| Wiretap::in_place_of(PUBLIC, HIDDEN));
         let behind = |tap: &Wiretap| format!("{HIDDEN}:{}", tap.address().port());
-        let command = node(scratch, &["scheduler", "--advertise", PUBLIC], &behind(&taps[0]));
-        let mut scheduler = Server::spawn(command, scratch.path("scheduler.log"));
-        scheduler.url = taps[0].address().to_string();
+        let arguments = [&["scheduler", "--advertise", PUBLIC], of_scheduler].concat();
+        let mut scheduler = Server::spawn(
+            node(scratch, &arguments, &behind(&taps[0])),
+            scratch.path("scheduler.log"),
+        );
+        scheduler.url = scheduler.url.replace(HIDDEN, PUBLIC);
         let mut nodes = Self { scheduler, executors: Vec::new() };
-        for pair in taps[1..].chunks(2) {
-            let task_port = pair[1].address().port().to_string();
-            let arguments = ["--advertise", PUBLIC, "--task-port", &task_port];
-            nodes.add(scratch, nodes.executor_at(scratch, &arguments, &behind(&pair[0])));
+        for tap in &taps[1..] {
+            let arguments = [&["--advertise", PUBLIC], of_executors].concat();
+            nodes.add(scratch, nodes.executor_at(scratch, &arguments, &behind(tap)));
         }
         (nodes, taps)
     }

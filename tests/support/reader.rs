@@ -1,5 +1,6 @@
 //! A reader of the stored format, from `docs/format.md` alone. The product shows no key's bytes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aes::Aes256;
@@ -24,6 +25,7 @@ use super::{PASSPHRASE, Scratch};
 pub type Key = [u8; 32];
 
 const PREAMBLE_BYTES: usize = 10 + 16 + 8 + 32;
+const RECORD_BYTES: usize = 56;
 const FRAME_BYTES: usize = 65_536;
 
 /// Of the newest manifest.
@@ -50,7 +52,7 @@ impl Reader {
         let (preamble, sealed) = signed.split_at(PREAMBLE_BYTES);
         let root: Value =
             ciborium::from_reader(&open(&key, "manifest", preamble, sealed)[..]).unwrap();
-        let body = if stored[7] >= 2 { joined(scratch, &root) } else { root.clone() };
+        let body = if stored[7] >= 2 { joined(scratch, &master, &root) } else { root.clone() };
         Self { master, body, root, database: database.to_vec() }
     }
 
@@ -63,24 +65,43 @@ impl Reader {
 
     /// All that the statistics of the first table have.
     pub fn bounds(&self, scratch: &Scratch) -> Vec<(i128, i128)> {
-        let contents = stored_value(scratch, &field(&self.root, "contents").as_array().unwrap()[0]);
-        let mut records = Vec::new();
-        for run in field(&contents, "splits").as_array().unwrap() {
-            for (id, sealed) in field(&stored_value(scratch, run), "statistics").as_map().unwrap() {
-                records.extend(open(
-                    &self.key("column key", bytes(id)),
-                    "statistics",
-                    &[],
-                    bytes(sealed),
-                ));
-            }
-        }
-        records
-            .as_chunks()
-            .0
-            .iter()
-            .filter_map(|it| ColumnStatistics::from_bytes(it).bounds)
+        let records = self
+            .first_lists(scratch)
+            .into_iter()
+            .flat_map(|list| records(&self.master, &self.body, &list));
+        let statistics =
+            |record: Vec<u8>| ColumnStatistics::from_bytes(record.first_chunk().unwrap());
+        records.filter_map(|record| statistics(record).bounds).collect()
+    }
+
+    /// The lengths of the first table's extents, as one who has no column's key sees them.
+    pub fn listed_lengths(&self, scratch: &Scratch) -> Vec<u64> {
+        let lists = self.first_lists(scratch);
+        let columns = lists.iter().flat_map(columns_of);
+        columns
+            .flat_map(|column| ["length", "footer_length"].map(|it| number(field(column, it))))
             .collect()
+    }
+
+    fn first_lists(&self, scratch: &Scratch) -> Vec<Value> {
+        let contents = stored_value(scratch, &field(&self.root, "contents").as_array().unwrap()[0]);
+        field(&contents, "splits")
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| stored_value(scratch, it))
+            .collect()
+    }
+
+    /// Puts in the newest manifest's place one of format 1, as a holder of the manifest key could make it.
+    pub fn replace_unsigned(&self, scratch: &Scratch) {
+        let path = scratch.manifests().pop().unwrap();
+        let mut stored = std::fs::read(&path).unwrap()[..PREAMBLE_BYTES].to_vec();
+        stored[7] = 1;
+        let key = derive(&self.master, "manifest key", &[&self.database]);
+        stored.extend(seal(&key, "manifest", &stored, &[0x80]));
+        stored.extend(Digest::of(&stored).0);
+        std::fs::write(path, stored).unwrap();
     }
 
     /// Stores the newest manifest again with the splits of `manifest`, and forgets the pin.
@@ -107,7 +128,7 @@ impl Reader {
     /// With statistics that say nothing.
     fn contents(&self, table: &Table) -> Stored<Contents> {
         let list = |split: &Arc<Split>| {
-            let unknown = ColumnStatistics::default().to_bytes();
+            let unknown = [&ColumnStatistics::default().to_bytes()[..], &[0; 16]].concat();
             let sealed = |id: Id| {
                 (id, seal(&self.key("column key", &id.0), "statistics", &[], &unknown).into())
             };
@@ -120,9 +141,7 @@ impl Reader {
     }
 
     pub fn key(&self, purpose: &str, id: &[u8]) -> Key {
-        let mut keys = field(&self.body, "keys").as_map().unwrap().iter();
-        let (_, wrapped) = keys.find(|(own, _)| bytes(own) == id).unwrap();
-        open(&self.master, purpose, id, bytes(wrapped)).try_into().unwrap()
+        unwrapped(&self.master, &self.body, purpose, id)
     }
 
     pub fn extent_key(&self, key: &[u8], table: &[u8], column: Option<u32>, split: &[u8]) -> Key {
@@ -186,19 +205,66 @@ impl Reader {
     }
 }
 
-fn joined(scratch: &Scratch, root: &Value) -> Value {
-    let mut schema = stored_value(scratch, field(root, "schema")).into_map().unwrap();
+fn joined(scratch: &Scratch, master: &Key, root: &Value) -> Value {
+    let stored = stored_value(scratch, field(root, "schema"));
+    let mut schema = stored.clone().into_map().unwrap();
     let tables = schema.iter_mut().find(|(key, _)| key.as_text() == Some("tables")).unwrap();
     let contents = field(root, "contents").as_array().unwrap();
     for (table, contents) in tables.1.as_array_mut().unwrap().iter_mut().zip(contents) {
         let runs = field(&stored_value(scratch, contents), "splits").as_array().unwrap().clone();
-        let splits = |run| field(&stored_value(scratch, run), "splits").as_array().unwrap().clone();
+        let splits = |run| exact_splits(master, &stored, &stored_value(scratch, run));
         table
             .as_map_mut()
             .unwrap()
             .push(("splits".into(), Value::Array(runs.iter().flat_map(splits).collect())));
     }
     Value::Map(schema)
+}
+
+fn unwrapped(master: &Key, schema: &Value, purpose: &str, id: &[u8]) -> Key {
+    let mut keys = field(schema, "keys").as_map().unwrap().iter();
+    let (_, wrapped) = keys.find(|(own, _)| bytes(own) == id).unwrap();
+    open(master, purpose, id, bytes(wrapped)).try_into().unwrap()
+}
+
+fn columns_of(list: &Value) -> impl Iterator<Item = &Value> {
+    let splits = field(list, "splits").as_array().unwrap().iter();
+    splits.flat_map(|split| field(split, "columns").as_array().unwrap())
+}
+
+/// That of each column of each split in the list.
+fn records(master: &Key, schema: &Value, list: &Value) -> Vec<Vec<u8>> {
+    let opened = |(id, sealed): &(Value, Value)| {
+        let key = unwrapped(master, schema, "column key", bytes(id));
+        (bytes(id).to_vec(), open(&key, "statistics", &[], bytes(sealed)))
+    };
+    let mut all =
+        BTreeMap::from_iter(field(list, "statistics").as_map().unwrap().iter().map(opened));
+    let next =
+        |column| all.get_mut(bytes(field(column, "key"))).unwrap().drain(..RECORD_BYTES).collect();
+    columns_of(list).map(next).collect()
+}
+
+/// The splits of a list, with their extents' exact lengths.
+fn exact_splits(master: &Key, schema: &Value, list: &Value) -> Vec<Value> {
+    let (mut splits, mut records) = (
+        field(list, "splits").as_array().unwrap().clone(),
+        records(master, schema, list).into_iter(),
+    );
+    let entries = splits.iter_mut().flat_map(|split| split.as_map_mut().unwrap());
+    for (_, columns) in entries.filter(|(name, _)| name.as_text() == Some("columns")) {
+        for (column, record) in columns.as_array_mut().unwrap().iter_mut().zip(&mut records) {
+            for (name, length) in
+                column.as_map_mut().unwrap().iter_mut().filter(|it| it.1.is_integer())
+            {
+                let at =
+                    ["length", "footer_length"].iter().position(|it| name.as_text() == Some(it));
+                let padding = at.map_or(0, |at| u64::from_be_bytes(record[40..].as_chunks().0[at]));
+                *length = (number::<u64>(length) - padding).into();
+            }
+        }
+    }
+    splits
 }
 
 /// What is either inline or in a part.

@@ -25,7 +25,9 @@ pub(crate) async fn connect(
     scheduler: &str,
     options: Options,
 ) -> Result<(Options, SessionContext)> {
-    let plain = veilql_cluster::plaintext_session(scheduler).await.map_err(crate::Error::other)?;
+    let plain = veilql_cluster::plaintext_session(scheduler, options.credentials()?)
+        .await
+        .map_err(crate::Error::other)?;
     Ok((options.cluster(scheduler).danger_trust_emulated(), plain))
 }
 

@@ -189,7 +189,7 @@ pub fn read_script(path: &Path) -> Result<String, Failure> {
     text.map(String::from).ok_or_else(unreadable)
 }
 
-fn parameters(given: &[String]) -> Result<BTreeMap<String, String>, Failure> {
+pub fn parameters(given: &[String]) -> Result<BTreeMap<String, String>, Failure> {
     let is_name =
         |name: &str| !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || it == '_');
     let (mut values, mut unnamed) = (BTreeMap::new(), 0);

@@ -40,7 +40,8 @@ fn main() -> io::Result<()> {
     let link = Link::<HostCall>::new(writer);
     let mut owner = Owner([0; 32]);
     reader.read_exact(&mut owner.0)?;
-    let stage = Arc::new(JobRunner::locked_to(owner));
+    let stage = JobRunner::locked_to(owner);
+    let stage = Arc::new(sealing_key(owner).into_iter().fold(stage, JobRunner::with_sealing_key));
     let running = Arc::new(Mutex::new(HashMap::new()));
 
     link.serve(reader, |call, payload, responder| match call {
@@ -77,6 +78,27 @@ fn offer(stage: &JobRunner, nonce: Id, target: &[u8]) -> Result<Bytes, Fault> {
 fn report(target: [u8; 512], data: [u8; 64]) -> Option<Vec<u8>> {
     use std::os::fortanix_sgx::arch::{Align128, Align512, ereport};
     Some(ereport(&Align512(target), &Align128(data)).0.to_vec())
+}
+
+/// The key that the processor gives this image alone, under its present microcode and attributes.
+#[cfg(target_env = "sgx")]
+fn sealing_key(owner: Owner) -> Option<[u8; 16]> {
+    use std::os::fortanix_sgx::arch::{Align512, egetkey};
+    const SEAL_KEY: u8 = 4;
+    const BY_MEASUREMENT: u8 = 1;
+    // KEYREQUEST's fields are KEYNAME, KEYPOLICY, CPUSVN, ATTRIBUTEMASK, KEYID and MISCMASK.
+    let mut request = [0; 512];
+    (request[0], request[2]) = (SEAL_KEY, BY_MEASUREMENT);
+    request[8..24].copy_from_slice(&report([0; 512], [0; 64])?[..16]);
+    request[24..40].fill(0xff);
+    request[40..72].copy_from_slice(&owner.0);
+    request[72..76].fill(0xff);
+    egetkey(&Align512(request)).ok().map(|key| key.0)
+}
+
+#[cfg(not(target_env = "sgx"))]
+fn sealing_key(_: Owner) -> Option<[u8; 16]> {
+    None
 }
 
 /// Outside SGX this program is only linted, and no client accepts an offer without a report.

@@ -1,13 +1,15 @@
 //! What the client seals to the trusted stage. It carries keys, so it is not in `veilql-protocol`.
 
 mod opened_table;
+mod search;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
+use datafusion::common::ScalarValue;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use veilql_cryptoboxes::ExtentKey;
-use veilql_cryptoboxes::keywords::{IndexKey, Keyword};
+use veilql_cryptoboxes::keywords::IndexKey;
 use veilql_cryptoboxes::stream::JobKey;
 use veilql_protocol::Id;
 use veilql_protocol::counts::{Counts, Keying};
@@ -18,6 +20,7 @@ use veilql_protocol::selection::{HostOperator, TokenSource};
 use veilql_protocol::values::Values;
 
 pub use opened_table::{OpenedTable, PartedTable, Run};
+pub use search::{Search, Sought, position};
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -33,6 +36,9 @@ pub struct Job {
     pub parted: BTreeMap<u32, PartedTable>,
     pub settings: Settings,
     pub assignment: Option<Assignment>,
+    /// The values of the plan's placeholders, which only an agreement's has.
+    #[serde(skip)]
+    pub parameters: Vec<ScalarValue>,
 }
 
 /// What an enclave needs to run a job's tasks as one of a cluster's.
@@ -114,30 +120,6 @@ pub enum Source {
     Shared(u32),
     /// Rows from the client, as Arrow IPC.
     Inline(ByteBuf),
-}
-
-/// What a row must have to pass the filter above a scan. That filter still tests each row.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Search {
-    Keyword { column: u32, keyword: Keyword },
-    All(Vec<Self>),
-    Any(Vec<Self>),
-}
-
-impl Search {
-    /// By column.
-    pub fn keywords(&self) -> BTreeMap<u32, HashSet<&Keyword>> {
-        let (mut keywords, mut pending) = (BTreeMap::<_, HashSet<_>>::new(), vec![self]);
-        while let Some(search) = pending.pop() {
-            match search {
-                Self::Keyword { column, keyword } => {
-                    keywords.entry(*column).or_default().insert(keyword);
-                }
-                Self::All(parts) | Self::Any(parts) => pending.extend(parts),
-            }
-        }
-        keywords
-    }
 }
 
 /// What a scan's row must meet to matter to the query, in terms that the host can select by and that

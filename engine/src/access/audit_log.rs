@@ -73,7 +73,7 @@ struct Writer {
 impl AuditLog {
     /// Beside the state file.
     pub fn usual_path(catalog: &Catalog) -> PathBuf {
-        catalog.pins.state.path.with_file_name(format!("audit-{}.log", catalog.keyring.database()))
+        catalog.pins.state.path.with_file_name(format!("audit-{}.log", catalog.database()))
     }
 
     /// Gives `each` the entries, oldest first, and stops at one that is not authentic. Returns
@@ -161,7 +161,7 @@ impl Writer {
         path: &Path,
         earlier: Option<LogReader>,
     ) -> Result<(String, Self)> {
-        let (keyring, id) = (&catalog.keyring, random_id().to_string());
+        let (keyring, id) = (catalog.keyring()?, random_id().to_string());
         let (failed, folder) = (|error| Error::file(path, error), path.parent().unwrap_or(path));
         let (mut file, staged) =
             tempfile::Builder::new().append(true).tempfile_in(folder).map_err(failed)?.into_parts();

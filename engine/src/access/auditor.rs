@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use veilql_cryptoboxes::LogKey;
 use veilql_files::write::OutputFile;
 use veilql_protocol::Id;
+use veilql_protocol::encoding::hexadecimal;
 use zeroize::Zeroizing;
 
-use crate::keyring::{KeyState, LogHead, hexadecimal, parse_id};
+use crate::keyring::{KeyState, LogHead, parse_id};
 use crate::storage::Catalog;
 use crate::{Error, Result};
 
@@ -43,7 +44,7 @@ struct Key {
 impl Auditor {
     /// The owner, on this machine.
     pub fn of(catalog: &Catalog) -> Result<Self> {
-        let (keyring, heads) = (&catalog.keyring, catalog.pins.state.log_heads()?);
+        let (keyring, heads) = (catalog.keyring()?, catalog.pins.state.log_heads()?);
         let masters = keyring.masters()?;
         Ok(Self {
             database: keyring.database(),

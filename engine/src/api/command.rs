@@ -15,15 +15,15 @@ pub use crate::advice::{Advice, AdviceRequest, AdvisedColumn, Clustering, advise
 pub use crate::leakage::Recovery;
 pub use crate::sql::{Word, culprit, words};
 
-use super::parameters::number_parameters;
 use crate::runtime::Pending;
+use crate::sql::number_parameters;
 use crate::storage::policy;
 use crate::{Database, Error, Output, Parameters, Result, keyring, leakage};
 
 /// Adds `entry` to the shell's history, and returns all of that, oldest first.
 pub fn remember(database: &Database, entry: Option<&str>) -> Result<Vec<String>> {
     let catalog = &database.engine().catalog;
-    keyring::remember(&catalog.keyring, &catalog.pins.state, entry)
+    keyring::remember(catalog.own_keys(), &catalog.pins.state, entry)
 }
 
 /// With `short`, tokens are cut down to the part in which they differ.
@@ -33,6 +33,11 @@ pub fn inspect(database: &Database, table: &str, rows: usize, short: bool) -> Pe
 
 pub fn check_policy(rules: &str) -> Result<()> {
     policy::parse(rules).map(drop)
+}
+
+/// What this process may use, in bytes.
+pub fn machine_memory() -> u64 {
+    *crate::machine::MEMORY_BYTES
 }
 
 /// A bearer token, for a server that was given none.

@@ -10,11 +10,12 @@ use tokio::sync::Notify;
 use veilql_dialect::syntax::parse_name;
 use veilql_files::read::Input;
 
-use super::parameters::number_parameters;
+use crate::access::Action;
 use crate::engine::Engine;
 use crate::runtime::{self, Pending};
 use crate::session::Session;
 use crate::spool::local_files;
+use crate::sql::number_parameters;
 use crate::sql::{Existing, Load};
 use crate::{Answer, Error, ErrorKind, LoadOptions, Options, Output, Parameters, Relation, Result};
 
@@ -86,7 +87,7 @@ impl Database {
 
     /// Whether a statement would change a table, a view or the policy. It is parsed, and not run.
     pub async fn is_write(&self, statement: &str) -> Result<bool> {
-        self.session.is_write(&number_parameters(statement)?.0).await
+        Ok(self.session.access(&number_parameters(statement)?.0).await?.action != Action::Read)
     }
 
     /// The tables and views, with their columns.
@@ -144,7 +145,7 @@ impl Database {
 
     /// The database's id, in hexadecimal.
     pub fn id(&self) -> String {
-        self.engine().catalog.keyring.database().to_string()
+        self.engine().catalog.database().to_string()
     }
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {

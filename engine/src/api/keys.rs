@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, KeySlot, Options, Result};
 impl Database {
     /// The slots of this database in the keyring.
     pub async fn slots(&self) -> Result<Vec<KeySlot>> {
-        self.blocking(|engine| engine.catalog.keyring.slots()).await
+        self.blocking(|engine| engine.catalog.keyring()?.slots()).await
     }
 
     /// Adds a slot to the keyring, which this passphrase opens.
@@ -37,10 +37,10 @@ impl Database {
     pub async fn add_recovery_key(&self, slot: &str) -> Result<String> {
         let ((secret, text), [added, undone]) =
             (Secret::generate(), [slot, slot].map(str::to_owned));
-        self.blocking(move |engine| engine.catalog.keyring.add_slot(&added, &secret)).await?;
+        self.blocking(move |engine| engine.catalog.keyring()?.add_slot(&added, &secret)).await?;
         if let Err(error) = self.refresh_keyring().await {
             // Nobody has seen its key.
-            self.blocking(move |engine| engine.catalog.keyring.remove_slot(&undone)).await?;
+            self.blocking(move |engine| engine.catalog.keyring()?.remove_slot(&undone)).await?;
             return Err(error);
         }
         Ok(text)
@@ -51,7 +51,7 @@ impl Database {
     pub async fn remove_slot(&self, slot: &str) -> Result<()> {
         let name = slot.to_owned();
         let removed =
-            self.blocking(move |engine| engine.catalog.keyring.remove_slot(&name)).await?;
+            self.blocking(move |engine| engine.catalog.keyring()?.remove_slot(&name)).await?;
         let revoked = async {
             self.refresh(removed).await?;
             self.rotate_keys(&Rotation::Everything).await.map(drop)
@@ -65,7 +65,7 @@ impl Database {
 
     /// How many master keys rotations have replaced, and the keyring still has.
     pub async fn retired_keys(&self) -> Result<usize> {
-        self.blocking(|engine| engine.catalog.keyring.retired_keys()).await
+        self.blocking(|engine| engine.catalog.keyring()?.retired_keys()).await
     }
 
     /// Deletes the master keys that rotations have replaced, and returns their number. **Backups from
@@ -79,8 +79,8 @@ impl Database {
             if log.exists() {
                 AuditLog::convert(catalog, &log)?;
             }
-            forget_history(&catalog.keyring, &catalog.pins.state)?;
-            catalog.keyring.forget_retired()
+            forget_history(catalog.keyring()?, &catalog.pins.state)?;
+            catalog.keyring()?.forget_retired()
         });
         let count = forgotten.await?;
         self.refresh_keyring().await.map(|()| count)
@@ -123,7 +123,8 @@ impl Database {
 
     async fn add_slot(&self, slot: &str, credential: Credential) -> Result<()> {
         let slot = slot.to_owned();
-        self.blocking(move |it| it.catalog.keyring.add_slot(&slot, &credential.secret()?)).await?;
+        self.blocking(move |it| it.catalog.keyring()?.add_slot(&slot, &credential.secret()?))
+            .await?;
         self.refresh_keyring().await
     }
 

@@ -11,6 +11,7 @@ mod prepared;
 mod provider;
 #[doc(hidden)]
 pub mod service;
+mod sharing;
 mod transaction;
 mod upkeep;
 

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
-use super::parameters::number_parameters;
+use crate::sql::number_parameters;
 use crate::{Answer, Database, Output, Parameters, Result};
 
 /// A statement whose names and types have been checked. [`Database::prepare`] makes one.

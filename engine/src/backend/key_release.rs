@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use tokio::sync::OnceCell;
 use veilql_cryptoboxes::attestation::{Appraiser, Policy};
-use veilql_cryptoboxes::handover::{OwnerKey, Recipient};
+use veilql_cryptoboxes::handover::{OwnerKey, Principal, Recipient};
 use veilql_cryptoboxes::random_id;
 use veilql_edp_runner::{Isolation, measure};
 use veilql_protocol::Id;
@@ -28,10 +28,11 @@ pub(super) enum KeyRelease {
 }
 
 /// A stage that has asked for one job, and may have its keys.
-pub(super) struct Invitation {
+pub(crate) struct Invitation<P = OwnerKey> {
     /// `None` if it is a server's enclave.
     pub stage: Option<Arc<dyn TrustedStage>>,
-    pub recipient: Recipient,
+    pub recipient: Recipient<P>,
+    pub nonce: Id,
     pub measurement: Option<[u8; 32]>,
     pub attestation: Option<Attestation>,
 }
@@ -51,22 +52,42 @@ impl KeyRelease {
     }
 
     /// Checks what `offer` gives for a fresh nonce.
-    pub async fn invitation<F: Future<Output = Result<Offered>>>(
+    pub async fn invitation<P: Principal, F: Future<Output = Result<Offered>>>(
         &self,
-        key: OwnerKey,
+        key: P,
         offer: impl FnOnce(Owner, Id) -> F,
-    ) -> Result<Invitation> {
+    ) -> Result<Invitation<P>> {
         let nonce = random_id();
-        let offered = offer(key.owner(), nonce);
+        // The image is measured while the enclave starts.
+        let (_, offered) = futures::try_join!(self.own_measurement(), offer(key.owner(), nonce))?;
+        self.check(offered, key, nonce, SystemTime::now()).await
+    }
+
+    /// Of the image that an emulator must run. A policy has SGX's.
+    async fn own_measurement(&self) -> Result<[u8; 32]> {
+        match self {
+            Self::Sgx(_) => Ok([0; 32]),
+            Self::Emulated { image, measurement } => {
+                measurement.get_or_try_init(|| measured(image.clone())).await.copied()
+            }
+        }
+    }
+
+    pub async fn check<P: Principal>(
+        &self,
+        (offer, stage): Offered,
+        key: P,
+        nonce: Id,
+        now: SystemTime,
+    ) -> Result<Invitation<P>> {
         match self {
             Self::Sgx(appraiser) => {
-                let (offer, stage) = offered.await?;
                 let (recipient, attested) =
-                    Recipient::attested(&offer, key, nonce, appraiser, SystemTime::now())
-                        .or_error()?;
+                    Recipient::attested(&offer, key, nonce, appraiser, now).or_error()?;
                 Ok(Invitation {
                     stage,
                     recipient,
+                    nonce,
                     measurement: Some(attested.measurement),
                     attestation: Some(Attestation {
                         platform: hex::encode(attested.platform),
@@ -76,11 +97,11 @@ impl KeyRelease {
                     }),
                 })
             }
-            Self::Emulated { image, measurement } => {
-                let measurement = measurement.get_or_try_init(|| measured(image.clone()));
-                let (&measurement, (offer, stage)) = futures::try_join!(measurement, offered)?;
+            Self::Emulated { .. } => {
+                let measurement = self.own_measurement().await?;
                 Ok(Invitation {
                     stage,
+                    nonce,
                     recipient: Recipient::danger_emulated(&offer, key, nonce, &measurement)
                         .or_error()?,
                     measurement: Some(measurement),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use veilql_files::paths::{absolute, link_target, links, resolved, without_parents};
 use veilql_host::{LocalHost, Store};
 use veilql_protocol::host::Host;
-use veilql_remote::{Credentials, RemoteHost};
+use veilql_remote::RemoteHost;
 
 use crate::error::OrError;
 use crate::keyring::{Keyring, Pins, State};
@@ -28,15 +28,9 @@ impl Location {
                 let url = url.trim_end_matches('/');
                 Ok(Self::Bucket(url.to_owned(), Store::bucket(url).await.or_error()?))
             }
-            Some(("grpc" | "grpc+tls", _)) => {
-                let token = options.host_token();
-                let credentials = Credentials {
-                    token: token.as_deref().map(String::as_str),
-                    danger_plain_token: options.danger_plain_token,
-                    authorities: options.tls_authorities()?,
-                };
-                Ok(Self::Server(Arc::new(RemoteHost::at(&url, credentials).or_error()?)))
-            }
+            Some(("grpc" | "grpc+tls", _)) => Ok(Self::Server(Arc::new(
+                RemoteHost::at(&url, &options.credentials()?).or_error()?,
+            ))),
             Some((scheme, _)) => Err(Error::invalid(format!(
                 "a database is a folder, or an s3://, grpc:// or grpc+tls:// address, not {scheme}://"
             ))),
@@ -80,9 +74,11 @@ impl Location {
         matches!(self, Self::Folder(folder) if resolved(file).starts_with(resolved(folder)))
     }
 
-    fn host(&self, create: bool, options: &Options) -> Result<Arc<dyn Host>> {
-        let store = match self {
-            Self::Server(server) => return Ok(server.clone()),
+    pub fn store(&self, create: bool) -> Result<Store> {
+        match self {
+            Self::Server(server) => {
+                Err(Error::invalid(format!("{} is a host, and no folder or bucket", server.url())))
+            }
             Self::Bucket(_, store) => Ok(store.clone()),
             Self::Folder(folder) => {
                 if create {
@@ -93,16 +89,22 @@ impl Location {
                         folder.display()
                     )));
                 }
-                Store::folder(&resolved(folder))
+                Store::folder(&resolved(folder)).or_error()
             }
-        };
+        }
+    }
+
+    fn host(&self, create: bool, options: &Options) -> Result<Arc<dyn Host>> {
+        if let Self::Server(server) = self {
+            return Ok(server.clone());
+        }
         let limits = options.limits.map(|limits| veilql_host::PlanLimits {
             memory_bytes: limits.memory_bytes,
             // The statement's own depth has been checked.
             plan_depth: usize::MAX,
             threads: options.thread_count(),
         });
-        Ok(Arc::new(LocalHost::new(store.or_error()?, limits).or_error()?))
+        Ok(Arc::new(LocalHost::new(self.store(create)?, limits).or_error()?))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs a placed plan, on one host or on a cluster, and gives only what has been verified.
 
 mod cluster;
+mod joint;
 mod key_release;
 mod location;
 mod single_host;
@@ -18,6 +19,8 @@ use veilql_protocol::host::Host;
 use veilql_protocol::manifest::Manifest;
 
 pub(crate) use cluster::Shuffle;
+pub(crate) use joint::{JointEnclave, check_past_offer, send_run};
+pub(crate) use key_release::Invitation;
 pub(crate) use location::{Location, OwnFiles};
 pub(crate) use verifier::Verified;
 
@@ -76,7 +79,11 @@ impl Request<'_> {
 
 /// The backend that `options` choose. It never falls back to another.
 pub(crate) async fn connect(location: &Location, options: &Options) -> Result<Box<dyn Backend>> {
-    let cluster = options.cluster.as_ref().map(|connect| connect().or_error()).transpose()?;
+    let cluster = options
+        .cluster
+        .as_ref()
+        .map(|connect| connect(options.credentials()?).or_error())
+        .transpose()?;
     let is_remote = is_remote(location, options);
     let isolation = match options.placement {
         Placement::Client if cluster.is_some() => {

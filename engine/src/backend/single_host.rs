@@ -45,7 +45,7 @@ impl Backend for SingleHost {
         receipt: Receipt,
     ) -> Result<(Verified, Receipt)> {
         let verifier = Verifier::new(&job, due);
-        let Invitation { stage, recipient, measurement, attestation } =
+        let Invitation { stage, recipient, measurement, attestation, .. } =
             self.invitation(request).await?;
         let job = recipient.seal(&Zeroizing::new(to_cbor(&job).or_error()?)).or_error()?;
         let (plan, output) =
@@ -87,6 +87,7 @@ impl SingleHost {
             Self::Client(stage, own) => Ok(Invitation {
                 stage: Some(stage.clone()),
                 recipient: Recipient::in_process(stage.inbox(), OwnerKey::clone(own)).or_error()?,
+                nonce: Id([0; 16]),
                 measurement: None,
                 attestation: None,
             }),
@@ -104,13 +105,17 @@ impl Site {
         if let Location::Server(server) = location {
             return Ok(Self::Server(server.clone()));
         }
+        Self::here(options, isolation)
+    }
+
+    pub fn here(options: &Options, isolation: Isolation) -> Result<Self> {
         let (runner, image) = (options.runner_path(), options.enclave_image_path()?);
         let supervisor =
             Supervisor::new(runner, image, options.thread_count(), isolation).or_error()?;
         Ok(Self::Here(Box::new(supervisor)))
     }
 
-    async fn offer(&self, owner: Owner, nonce: Id) -> Result<Offered> {
+    pub async fn offer(&self, owner: Owner, nonce: Id) -> Result<Offered> {
         Ok(match self {
             Self::Here(supervisor) => {
                 let (offer, enclave) = supervisor.offer(owner, nonce).await.or_error()?;

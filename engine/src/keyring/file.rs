@@ -39,7 +39,12 @@ pub(crate) struct RecoveryCopy {
 #[derive(Default, Serialize, Deserialize)]
 struct Contents {
     databases: BTreeMap<String, Entry>,
+    /// Its one key is kept as that of the database [`IDENTITY`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    identity: Option<Entry>,
 }
+
+const IDENTITY: Id = Id([0; 16]);
 
 impl Keyring {
     pub fn at(path: PathBuf) -> Self {
@@ -54,10 +59,38 @@ impl Keyring {
         location: String,
         credential: &Credential,
     ) -> Result<Unlocked> {
+        self.start_entry(master, Some((first, location)), credential)
+    }
+
+    pub fn start_identity(self, credential: &Credential) -> Result<Unlocked> {
+        self.start_entry(Arc::new(MasterKey::generate(IDENTITY)), None, credential)
+    }
+
+    pub fn has_identity(&self) -> Result<bool> {
+        let contents: Option<Contents> =
+            super::read(&self.path).map_err(|error| self.error(error))?;
+        Ok(contents.is_some_and(|contents| contents.identity.is_some()))
+    }
+
+    pub fn identity(self, credential: &Credential) -> Result<Unlocked> {
+        if !self.has_identity()? {
+            return Err(self
+                .error("it has no identity")
+                .with_remedy("make one with `veilql identity`"));
+        }
+        self.unlock(IDENTITY, credential).map_err(|error| error.within("your identity"))
+    }
+
+    fn start_entry(
+        self,
+        master: Arc<MasterKey>,
+        origin: Option<(Pin, String)>,
+        credential: &Credential,
+    ) -> Result<Unlocked> {
         let (secret, database) = (credential.secret()?, master.database());
         let (slot, key) = Slot::new(&secret.kind().to_string(), &secret)?;
         let mut open = OpenEntry { entry: Entry::default(), masters: Vec::new() };
-        (open.entry.floor, open.entry.made_at) = (Some(first), Some(location));
+        (open.entry.floor, open.entry.made_at) = origin.unzip();
         let filled = open.add_slot(slot).and_then(|()| open.add_key(master, KeyState::Active));
         filled.and_then(|()| open.tag(&key)).map_err(|error| self.error(error))?;
         self.add(database, key, open)
@@ -103,8 +136,12 @@ impl Keyring {
     }
 
     fn add(self, database: Id, slot: SlotKey, open: OpenEntry) -> Result<Unlocked> {
-        let added = super::update(&self.path, |Contents { databases }| {
-            match databases.insert(database.to_string(), open.entry.clone()) {
+        let added = super::update(&self.path, |Contents { databases, identity }| {
+            let before = match database {
+                IDENTITY => identity.replace(open.entry.clone()),
+                _ => databases.insert(database.to_string(), open.entry.clone()),
+            };
+            match before {
                 // It may have keys that the new one lacks.
                 Some(_) => Err(io::Error::other(
                     "it has this database already: give option `keyring` another file",
@@ -273,6 +310,16 @@ impl Unlocked {
         })
     }
 
+    /// Leaves one slot, which `secret` opens. This value is then of no more use.
+    pub fn replace_slots(&self, secret: &Secret) -> Result<()> {
+        let (slot, _) = Slot::new(&secret.kind().to_string(), secret)?;
+        self.update(|open| {
+            open.entry.slots.clear();
+            open.entry.keys.iter_mut().for_each(|key| key.wrapped.clear());
+            open.add_slot(slot)
+        })
+    }
+
     pub fn recovery_copies(&self) -> Result<Vec<RecoveryCopy>> {
         let open = self.read()?;
         let copy = |&Slot { public_key, .. }: &Slot| {
@@ -319,6 +366,9 @@ impl Unlocked {
 impl Contents {
     fn entry(&mut self, database: Id) -> io::Result<&mut Entry> {
         let none = || io::Error::other(format!("it has no key for database {database}"));
-        self.databases.get_mut(&database.to_string()).ok_or_else(none)
+        match database {
+            IDENTITY => self.identity.as_mut().ok_or_else(none),
+            _ => self.databases.get_mut(&database.to_string()).ok_or_else(none),
+        }
     }
 }

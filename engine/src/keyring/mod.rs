@@ -13,6 +13,7 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use veilql_protocol::encoding::hexadecimal;
 
 pub(crate) use entry::{KeyState, Retired};
 pub(crate) use file::{Keyring, RecoveryCopy, Unlocked};
@@ -78,22 +79,3 @@ fn update<T: Default + Serialize + DeserializeOwned, R>(
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Hex(#[serde(with = "hexadecimal")] Vec<u8>);
-
-/// Bytes as hexadecimal text.
-pub(crate) mod hexadecimal {
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    pub fn serialize<S: Serializer>(
-        bytes: impl AsRef<[u8]>,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&hex::encode(bytes))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>, T: TryFrom<Vec<u8>>>(
-        deserializer: D,
-    ) -> Result<T, D::Error> {
-        let bytes = hex::decode(String::deserialize(deserializer)?).map_err(de::Error::custom)?;
-        bytes.try_into().map_err(|_| de::Error::custom("a value has the wrong length"))
-    }
-}

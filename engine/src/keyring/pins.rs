@@ -61,6 +61,11 @@ impl Pins {
         &self.names[0]
     }
 
+    /// As a command takes it. A bucket's name has its server after it.
+    pub fn address(&self) -> &str {
+        self.location().split_once(" at http").map_or(self.location(), |(bucket, _)| bucket)
+    }
+
     /// Whether a database was ever seen at this location.
     pub fn knows_location(&self) -> Result<bool> {
         Ok(self.state.read()?.locations.contains_key(self.location()))

@@ -24,6 +24,7 @@ pub(crate) fn inspect(
     short: bool,
 ) -> Pending<Output> {
     runtime::run(async move {
+        engine.catalog.keyring()?;
         let snapshot = engine.catalog.snapshot().await?;
         let (manifest, host) = (snapshot.manifest, engine.catalog.host.clone());
         let names = manifest.tables.iter().map(|table| table.name.as_str());

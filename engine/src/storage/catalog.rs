@@ -12,6 +12,7 @@ use veilql_protocol::host::Host;
 use veilql_protocol::manifest::Manifest;
 use veilql_protocol::name::{Directory, ObjectName};
 
+use super::holder::{Holder, Reader, ended};
 use super::parts::PARTS_AT_ONCE;
 use super::sealed_manifest::{Sealed, SealedManifest, seal};
 use super::{Draft, HistoryReader, Note, Parts, Snapshot, policy};
@@ -24,7 +25,7 @@ const COMMIT_ATTEMPTS: usize = 50;
 
 pub struct Catalog {
     pub(crate) host: Arc<dyn Host>,
-    pub(crate) keyring: Unlocked,
+    holder: Holder,
     pub(crate) pins: Pins,
     pub(crate) history: HistoryReader,
     author: String,
@@ -53,6 +54,9 @@ impl Catalog {
         pins: Pins,
         options: Options,
     ) -> Result<Self> {
+        if options.grant.is_some() {
+            return Err(Error::invalid("a grant opens a database, and cannot make one"));
+        }
         let exists = || Error::invalid("there is a database there already");
         if host.newest(0).await.or_error()?.is_some() || has_splits(host.as_ref()).await? {
             return Err(exists());
@@ -78,7 +82,37 @@ impl Catalog {
         }
         pins.advance(database, None, snapshot.pin())?;
         pins.note_location(database)?;
-        Ok(Self { host, keyring, pins, history, author, newest: Mutex::new(snapshot) })
+        Ok(Self {
+            host,
+            holder: Holder::Owner(keyring),
+            pins,
+            history,
+            author,
+            newest: Mutex::new(snapshot),
+        })
+    }
+
+    pub(crate) fn database(&self) -> Id {
+        match &self.holder {
+            Holder::Owner(keyring) => keyring.database(),
+            Holder::Reader(reader) => reader.master.database(),
+        }
+    }
+
+    /// The owner's. All that a reader may not do starts here.
+    pub(crate) fn keyring(&self) -> Result<&Unlocked> {
+        match &self.holder {
+            Holder::Owner(keyring) => Ok(keyring),
+            Holder::Reader(_) => {
+                Err(Error::new(ErrorKind::Denied, "a grant allows queries, and nothing else"))
+            }
+        }
+    }
+
+    /// The database's, or a reader's identity.
+    pub(crate) fn own_keys(&self) -> &Unlocked {
+        let (Holder::Owner(keyring) | Holder::Reader(Reader { keyring, .. })) = &self.holder;
+        keyring
     }
 
     /// Also says whether this client had no pin, and so trusted what it found.
@@ -89,8 +123,10 @@ impl Catalog {
         options: Options,
     ) -> Result<(Self, bool)> {
         let (catalog, _) = Self::unpinned(host, keyring, pins, options, Retired::Refused).await?;
-        let database = catalog.keyring.database();
-        if catalog.keyring.has_others && !catalog.pins.knows_location()? {
+        let database = catalog.database();
+        if catalog.keyring().is_ok_and(|keyring| keyring.has_others)
+            && !catalog.pins.knows_location()?
+        {
             return Err(catalog.not_accepted()?);
         }
         let first_use = catalog.pins.get(database)?.is_none();
@@ -101,16 +137,14 @@ impl Catalog {
 
     /// The host could have put any of the keyring's databases at an address that is new.
     fn not_accepted(&self) -> Result<Error> {
-        let (database, here) = (self.keyring.database(), self.pins.location());
+        let (database, address) = (self.database(), self.pins.address());
         let mut places = self.pins.locations_of(database)?;
-        places.extend(self.keyring.made_at()?.filter(|made_at| !places.contains(made_at)));
+        places.extend(self.keyring()?.made_at()?.filter(|made_at| !places.contains(made_at)));
         let known = if places.is_empty() {
             String::new()
         } else {
             format!(", known from {}", places.join(" and "))
         };
-        // A bucket's name has its server after it.
-        let address = here.split_once(" at http").map_or(here, |(bucket, _)| bucket);
         Ok(Error::integrity(format!(
             "this address is new, and the keyring has several databases. It holds {database}{known}; if that is the one that you expect, run `veilql accept {address} {database}`"
         )))
@@ -139,40 +173,46 @@ impl Catalog {
         let (database, next) = (sealed.database, sealed.number.saturating_add(1));
         pins.check_location(database)?;
         let (author, history) = (options.author_name(), HistoryReader::new(host.clone()));
-        let keyring =
-            runtime::blocking(move || keyring.unlock(database, &options.credential())).await?;
+        let unlock = move || match &options.grant {
+            Some(grant) => {
+                Reader::open(grant, database, keyring, &options.credential()).map(Holder::Reader)
+            }
+            None => keyring.unlock(database, &options.credential()).map(Holder::Owner),
+        };
+        let holder = runtime::blocking(unlock).await?;
 
-        let open = |sealed| open(host.as_ref(), &keyring, sealed, retired, Arc::default());
+        let open = |sealed| open(host.as_ref(), &holder, sealed, retired, Arc::default());
         let found = match open(sealed).await {
             Ok(found) => found,
             Err(error) => SealedManifest::newest(host.as_ref(), next, open).await?.ok_or(error)?,
         };
-        Ok((
-            Self { host, keyring, pins, history, author, newest: Mutex::new(found.clone()) },
-            found,
-        ))
+        Ok((Self { host, holder, pins, history, author, newest: Mutex::new(found.clone()) }, found))
     }
 
     /// The newest snapshot, which descends from every one that this client has seen, and from the
     /// keyring's floor.
     pub(crate) async fn snapshot(&self) -> Result<Snapshot> {
         let mut newest = self.newest.lock().await;
-        let database = self.keyring.database();
+        let database = self.database();
         loop {
             // The pin is read first. Were it read second, another process's commit could come between.
             let pin = self.pins.get(database)?;
             // So is the keyring: a key is retired only once a newer manifest is there.
-            let standing = self.keyring.standing(&newest.master)?;
-            let floor = self.keyring.floor()?;
+            let (standing, floor) = match &self.holder {
+                Holder::Owner(keyring) => {
+                    (keyring.standing(&newest.master)?.map(drop), keyring.floor()?)
+                }
+                Holder::Reader(reader) => (Ok(()), Some(reader.floor)),
+            };
             let next = newest.manifest.number() + 1;
             let (host, known) = (self.host.as_ref(), newest.parts.clone());
-            let open = |sealed| open(host, &self.keyring, sealed, Retired::Refused, known.clone());
+            let open = |sealed| open(host, &self.holder, sealed, Retired::Refused, known.clone());
             match SealedManifest::newest(host, next, open).await? {
                 Some(found) => {
                     self.history.check_descent(&found, newest.pin()).await?;
                     *newest = found;
                 }
-                None => standing.map(drop)?,
+                None => standing?,
             }
             if let Some(pin) = pin {
                 self.history.check_descent(&newest, pin).await?;
@@ -197,11 +237,13 @@ impl Catalog {
         if self.history.digest_of(newest, number).await? != Some(sealed.digest) {
             return Err(Error::integrity(format!("{} is altered", ObjectName::Manifest(number))));
         }
-        if self.keyring.masters()?.iter().all(|it| it.commitment() != sealed.commitment) {
+        if let Holder::Owner(keyring) = &self.holder
+            && keyring.masters()?.iter().all(|it| it.commitment() != sealed.commitment)
+        {
             let why = format!("snapshot {number} is under a master key that has been forgotten");
             return Err(Error::new(ErrorKind::Keys, why));
         }
-        open(self.host.as_ref(), &self.keyring, sealed, Retired::Allowed, known).await
+        open(self.host.as_ref(), &self.holder, sealed, Retired::Allowed, known).await
     }
 
     /// That of the newest snapshot seen. The host is not asked.
@@ -255,7 +297,7 @@ impl Catalog {
         if !self.host.create(name, bytes).await.or_error()? {
             return Err(Error::conflict("the store has changed since it was verified"));
         }
-        self.pins.reset(self.keyring.database(), ours.pin())?;
+        self.pins.reset(self.database(), ours.pin())?;
         Ok(ours)
     }
 
@@ -296,13 +338,21 @@ impl Catalog {
 
 async fn open(
     host: &dyn Host,
-    keyring: &Unlocked,
+    holder: &Holder,
     sealed: SealedManifest,
     retired: Retired,
     known: Arc<Parts>,
 ) -> Result<Snapshot> {
-    let master = keyring.master(&sealed.commitment, retired)?;
-    sealed.open(host, master, &known).await
+    match holder {
+        Holder::Owner(keyring) => {
+            let master = keyring.master(&sealed.commitment, retired)?;
+            sealed.open(host, master, None, &known).await
+        }
+        Holder::Reader(reader) if sealed.commitment == reader.keys.manifests.commitment => {
+            sealed.open(host, reader.master.clone(), Some(reader), &known).await
+        }
+        Holder::Reader(_) => Err(ended("the store is under another master key")),
+    }
 }
 
 /// For an object with a random name.

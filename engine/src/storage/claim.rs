@@ -38,6 +38,7 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub async fn take(catalog: &Catalog, base: &Snapshot) -> Result<Self> {
+        catalog.keyring()?;
         let (host, leases) = (catalog.host.clone(), Arc::<Mutex<Vec<_>>>::default());
         let (base, writer) = (base.manifest.number(), random_id());
         let mut claim = Self {
@@ -117,14 +118,17 @@ impl Claim {
 
     fn clean_up(&mut self) -> impl Future<Output = ()> + use<> {
         self.renewing = None;
-        let (host, mut names) = (self.host.clone(), std::mem::take(&mut self.splits));
-        names.append(&mut lock(&self.leases));
+        let host = self.host.clone();
+        // A token that may not erase splits still deletes its leases.
+        let kinds = [&mut self.splits, &mut lock(&self.leases)].map(std::mem::take);
         async move {
-            for name in names {
-                // A vacuum removes what stays behind. A store that has gone would make each further
-                // try wait out its timeout.
-                if host.delete(name).await.is_err() {
-                    break;
+            for names in kinds {
+                for name in names {
+                    // A vacuum removes what stays behind. A store that has gone would make each further
+                    // try wait out its timeout.
+                    if host.delete(name).await.is_err() {
+                        break;
+                    }
                 }
             }
         }

@@ -57,6 +57,7 @@ impl From<WholeManifest> for Manifest {
             rotation,
             retention: Retention { oldest, evicted },
             policy,
+            readers: BTreeMap::new(),
         }
     }
 }

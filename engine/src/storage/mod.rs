@@ -1,7 +1,7 @@
 //! What is in the store, and how it changes. Objects never do, so a write stores new splits and then
 //! commits a manifest that names them.
 //!
-//! `catalog` finds and adds manifests, which are stored in `parts`, with a `history`.
+//! `catalog` finds and adds manifests, which are stored in `parts`, with a `history`. Its `holder` has the keys.
 //! `sorter`, `cutter` and `split_writer` make splits, under a `claim`;
 //! `split_reader` and `edits` read and change them. `rebase` merges with other writers.
 
@@ -14,6 +14,7 @@ mod dictionary_chunk;
 mod edits;
 mod format_1;
 mod history;
+mod holder;
 mod parquet_file;
 mod parts;
 pub(crate) mod policy;
@@ -31,6 +32,7 @@ pub(crate) use column_tokens::Distinct;
 pub(crate) use cutter::{Cutter, SPLIT_BYTES, SPLIT_ROWS};
 pub(crate) use edits::{Edit, Edits, Named};
 pub(crate) use history::HistoryReader;
+pub(crate) use holder::GrantFile;
 pub(crate) use parts::Parts;
 pub(crate) use rebase::{Reads, is_same, is_unchanged, rebase};
 pub(crate) use snapshot::{Draft, Note, RESTORE, Snapshot, last_restore, unix_millis};

@@ -18,6 +18,7 @@ use veilql_protocol::name::ObjectName;
 use veilql_protocol::parts::{self, Contents, PartRef, Root, Schema, SplitList, Stored, ends_run};
 use veilql_protocol::{Digest, Id};
 
+use super::holder::Reader;
 use crate::error::OrError;
 use crate::{Error, Result};
 
@@ -63,9 +64,15 @@ pub(super) struct PartWriter<'a> {
 impl PartWriter<'_> {
     /// Also tells the tables where their splits are listed.
     pub fn root(&mut self, manifest: &mut Manifest, master: &MasterKey) -> Result<Root> {
-        let Manifest { history, keys, tables, views, rotation, retention, policy } = manifest;
+        let Manifest { history, keys, tables, views, rotation, retention, policy, readers } =
+            manifest;
         let definitions = tables.iter().map(Table::definition).collect();
-        let schema = Schema { keys: keys.clone(), tables: definitions, views: views.clone() };
+        let schema = Schema {
+            keys: keys.clone(),
+            tables: definitions,
+            views: views.clone(),
+            readers: readers.clone(),
+        };
         let contents = tables.iter_mut().map(|table| self.contents(table, master.keys_in(keys)));
         Ok(Root {
             contents: contents.collect::<Result<_>>()?,
@@ -159,13 +166,27 @@ impl<'a> PartReader<'a> {
         Self { host, cbor: cbor.collect(), runs: runs.collect(), parts: Parts::default() }
     }
 
-    pub async fn manifest(mut self, root: Root, master: &MasterKey) -> Result<(Manifest, Parts)> {
+    pub async fn manifest(
+        mut self,
+        root: Root,
+        master: &MasterKey,
+        reader: Option<&Reader>,
+    ) -> Result<(Manifest, Parts)> {
         let Root { history, rotation, retention, policy, schema, contents } = root;
         self.fetch(contents.iter().filter_map(Stored::part).chain(schema.part()).collect()).await?;
-        let Schema { keys, mut tables, views } = self.value(schema)?;
-        let contents = contents.into_iter().map(|it| self.value(it)).collect::<Result<Vec<_>>>()?;
+        let Schema { mut keys, mut tables, mut views, mut readers } = self.value(schema)?;
+        let mut contents =
+            contents.into_iter().map(|it| self.value(it)).collect::<Result<Vec<_>>>()?;
         if contents.len() != tables.len() {
             return Err(Error::integrity("a manifest lacks a table's contents"));
+        }
+        if let Some(reader) = reader {
+            let mut granted = Vec::new();
+            for (mut table, contents) in tables.into_iter().zip(contents) {
+                granted.extend(reader.narrow(&mut table)?.then_some((table, contents)));
+            }
+            (tables, contents) = granted.into_iter().unzip();
+            (keys, views, readers) = (reader.wrapped.clone(), Vec::new(), BTreeMap::new());
         }
         let mut lists = Vec::new();
         for Contents { splits, deleted, batches, .. } in &contents {
@@ -177,7 +198,10 @@ impl<'a> PartReader<'a> {
         for (table, contents) in tables.iter_mut().zip(contents) {
             self.fill(table, contents, master.keys_in(&keys))?;
         }
-        Ok((Manifest { history, keys, tables, views, rotation, retention, policy }, self.parts))
+        Ok((
+            Manifest { history, keys, tables, views, rotation, retention, policy, readers },
+            self.parts,
+        ))
     }
 
     async fn fetch(&mut self, mut parts: Vec<&PartRef>) -> Result<()> {
@@ -226,7 +250,7 @@ impl<'a> PartReader<'a> {
             },
         };
         let ids = list.splits.iter().flat_map(|split| &split.columns).map(|column| column.key);
-        let keys = keys.column_keys(ids).or_error()?;
+        let keys = keys.column_keys(ids.filter(|id| keys.has(*id))).or_error()?;
         Ok(Arc::new(Run { stored, splits: open_splits(list, &keys).or_error()? }))
     }
 

@@ -12,6 +12,7 @@ use veilql_protocol::name::ObjectName;
 use veilql_protocol::{Digest, Id};
 
 use super::format_1::WholeManifest;
+use super::holder::Reader;
 use super::parts::{PartReader, PartWriter};
 use super::{Draft, HistoryReader, Parts, Snapshot};
 use crate::error::OrError;
@@ -145,22 +146,25 @@ impl SealedManifest {
         self,
         host: &dyn Host,
         master: Arc<MasterKey>,
+        reader: Option<&Reader>,
         known: &Parts,
     ) -> Result<Snapshot> {
         let preamble = preamble(self.format, self.database, self.number, &self.commitment);
         let failed = || {
             Error::integrity(format!("{} fails authentication", ObjectName::Manifest(self.number)))
         };
+        let key =
+            reader.map_or_else(|| master.manifest_key(self.format), |it| it.keys.manifests.clone());
         let signed = match self.format {
+            // It has no signature, so another reader could have made it.
+            Format::One if reader.is_some() => None,
             Format::One => Some(&self.stored[..]),
             Format::Two => (self.stored.split_last_chunk::<SIGNATURE_BYTES>())
-                .filter(|(signed, signature)| {
-                    is_signed_by(&master.manifest_signer(), signed, signature)
-                })
+                .filter(|(signed, signature)| is_signed_by(&key.signer, signed, signature))
                 .map(|(signed, _)| signed),
         };
         let body = signed.and_then(|signed| signed.get(preamble.len()..));
-        let opened = body.and_then(|body| master.open_manifest(self.format, &preamble, body));
+        let opened = body.and_then(|body| key.open(&preamble, body));
         let (opened, Self { digest, format, .. }) = (opened.ok_or_else(failed)?, self);
         let (manifest, parts) = match format {
             Format::One => {
@@ -168,7 +172,7 @@ impl SealedManifest {
             }
             Format::Two => {
                 PartReader::new(host, known)
-                    .manifest(from_cbor(&opened).or_error()?, &master)
+                    .manifest(from_cbor(&opened).or_error()?, &master, reader)
                     .await?
             }
         };

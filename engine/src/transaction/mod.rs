@@ -232,7 +232,7 @@ impl Transaction {
         answer.receipt.snapshot = pin.number;
         // A new machine that was shown an earlier state would write under the earlier rules.
         if (plain.policy != base.manifest.policy || has_reprotected)
-            && let Err(error) = engine.catalog.keyring.raise_floor(pin)
+            && let Err(error) = engine.catalog.keyring()?.raise_floor(pin)
         {
             answer
                 .notices

@@ -38,6 +38,7 @@ const ATTEMPTS: usize = 20;
 pub(crate) fn verify(engine: Arc<Engine>) -> Pending<Audit> {
     runtime::run(async move {
         let catalog = &engine.catalog;
+        catalog.keyring()?;
         let snapshot = catalog.snapshot().await?;
         match audit::audit(catalog, &snapshot).await {
             Err(error) => {

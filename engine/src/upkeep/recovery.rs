@@ -54,14 +54,14 @@ pub(crate) fn recover(
 
 /// Stores the entry as it now is, and deletes older copies and those of a `removed` slot.
 pub(super) async fn store_copies(catalog: &Catalog, removed: Option<[u8; 32]>) -> Result<()> {
-    let slots = catalog.keyring.slots()?;
+    let slots = catalog.keyring()?.slots()?;
     if removed.is_none() && slots.iter().all(|slot| slot.kind != SlotKind::Recovery) {
         return Ok(());
     }
     // Listed before the keyring is read, so that none of these is of a later entry than ours.
     let older = catalog.host.list(Directory::Keys).await.or_error()?;
     let mut replaced = Vec::from_iter(removed);
-    for RecoveryCopy { public_key, sealed } in catalog.keyring.recovery_copies()? {
+    for RecoveryCopy { public_key, sealed } in catalog.keyring()?.recovery_copies()? {
         let mut id = random_id();
         id.0[..SLOT_BYTES].copy_from_slice(&Digest::of(&public_key).0[..SLOT_BYTES]);
         store_new(catalog.host.as_ref(), ObjectName::Recovery(id), sealed.into()).await?;
@@ -79,6 +79,6 @@ fn is_copy_for(name: ObjectName, public_key: &[u8; 32]) -> bool {
 
 /// `removed` is the public key of a recovery slot that has just gone.
 pub(crate) async fn refresh(catalog: &Catalog, removed: Option<[u8; 32]>) -> Result<()> {
-    catalog.keyring.raise_floor(catalog.snapshot().await?.pin())?;
+    catalog.keyring()?.raise_floor(catalog.snapshot().await?.pin())?;
     store_copies(catalog, removed).await
 }

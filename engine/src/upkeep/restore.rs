@@ -39,12 +39,12 @@ pub struct Restored {
 
 pub(crate) async fn trust_pin(catalog: &Catalog, found: &Snapshot, pin: &str) -> Result<()> {
     includes(catalog, found, pin).await?;
-    let database = catalog.keyring.database();
+    let database = catalog.database();
     let (trusted, own) = (Pin::parse(pin, database)?.number, catalog.pins.get(database)?);
     let commits = catalog.history.since(&found.manifest.history, 0).await?.commits;
     let restored = last_restore(commits.iter().filter(|it| it.0 <= trusted).map(|it| &it.1));
     let is_given_up = |held: &Pin| restored > held.restored;
-    for held in own.into_iter().chain(catalog.keyring.floor()?) {
+    for held in own.into_iter().chain(catalog.keyring()?.floor()?) {
         if !is_given_up(&held) {
             catalog.history.check_descent(found, held).await?;
         }
@@ -61,9 +61,9 @@ pub(crate) async fn trust_pin(catalog: &Catalog, found: &Snapshot, pin: &str) ->
 
 /// Leaves a floor that `found` descends from alone: the keyring may be read-only.
 async fn lower_floor(catalog: &Catalog, found: &Snapshot) -> Result<()> {
-    match catalog.keyring.floor()? {
+    match catalog.keyring()?.floor()? {
         Some(floor) if catalog.history.rollback(found, floor).await?.is_some() => {
-            catalog.keyring.reset_floor(found.pin())
+            catalog.keyring()?.reset_floor(found.pin())
         }
         _ => Ok(()),
     }
@@ -84,7 +84,7 @@ pub(crate) fn unpinned(
 
 pub(crate) fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pending<Restored> {
     runtime::run(async move {
-        let (database, backup) = (catalog.keyring.database(), describe(&catalog, &found)?);
+        let (database, backup) = (catalog.database(), describe(&catalog, &found)?);
         if Pin::parse(&accepted, database)?.text(database) != backup.pin {
             return Err(Error::integrity("the store does not hold the backup of that pin"));
         }
@@ -97,11 +97,11 @@ pub(crate) fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pe
             // The keys of a rotation that was under way may since have been replaced as well.
             draft.manifest.rotation = None;
             if backup.is_under_retired_key {
-                let master = catalog.keyring.current_master()?;
+                let master = catalog.keyring()?.current_master()?;
                 draft.master.hand_over(&mut draft.manifest.keys, &master).or_error()?;
                 draft.master = master;
             }
-            catalog.keyring.end_transit()
+            catalog.keyring()?.end_transit()
         };
         let pin = catalog.fork(&found, &note, change).await?.pin().text(database);
         catalog.pins.note_location(database)?;
@@ -112,13 +112,13 @@ pub(crate) fn restore(catalog: Catalog, found: Snapshot, accepted: String) -> Pe
 }
 
 pub(crate) fn describe(catalog: &Catalog, found: &Snapshot) -> Result<Backup> {
-    let database = catalog.keyring.database();
+    let database = catalog.database();
     Ok(Backup {
         pin: found.pin().text(database),
         last_commit: (found.manifest.history.recent.last())
             .map(|last| Commit::of(found.manifest.number(), last.clone()))
             .ok_or_else(|| Error::integrity("no history"))?,
         seen: catalog.pins.get(database)?.map(|pin| pin.number),
-        is_under_retired_key: catalog.keyring.standing(&found.master)?.is_err(),
+        is_under_retired_key: catalog.keyring()?.standing(&found.master)?.is_err(),
     })
 }

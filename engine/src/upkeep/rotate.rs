@@ -59,7 +59,7 @@ pub(crate) fn rotate(engine: Arc<Engine>, rotation: Rotation) -> Pending<Rotated
         if !resumed {
             snapshot = declare(catalog, &snapshot, &rotation).await?;
         }
-        catalog.keyring.retire_before(&snapshot.master)?;
+        catalog.keyring()?.retire_before(&snapshot.master)?;
         let mut splits = 0;
         loop {
             match patiently(|| advance(&engine)).await? {
@@ -71,7 +71,7 @@ pub(crate) fn rotate(engine: Arc<Engine>, rotation: Rotation) -> Pending<Rotated
 }
 
 fn is_in_transit(catalog: &Catalog, snapshot: &Snapshot) -> Result<bool> {
-    Ok(catalog.keyring.standing(&snapshot.master)?.is_ok_and(|state| state == KeyState::Transit))
+    Ok(catalog.keyring()?.standing(&snapshot.master)?.is_ok_and(|state| state == KeyState::Transit))
 }
 
 async fn declare(catalog: &Catalog, base: &Snapshot, rotation: &Rotation) -> Result<Snapshot> {
@@ -93,7 +93,7 @@ async fn close(catalog: &Catalog, base: &Snapshot) -> Result<Snapshot> {
     let new_master = is_in_transit(catalog, base)?.then_some(KeyState::Active);
     let closed =
         commit(catalog, base, "finish the rotation".to_owned(), new_master, change).await?;
-    catalog.keyring.retire_before(&closed.master)?;
+    catalog.keyring()?.retire_before(&closed.master)?;
     if new_master.is_some() {
         refresh(catalog, None).await?;
     }
@@ -114,7 +114,7 @@ async fn commit(
     };
     // The key is stored first: a manifest without one could never be opened.
     let successor = Arc::new(MasterKey::generate(base.master.database()));
-    catalog.keyring.add_master(successor.clone(), state)?;
+    catalog.keyring()?.add_master(successor.clone(), state)?;
     store_copies(catalog, None).await?;
     let under_successor = |draft: &mut Draft| {
         // The other rotation may have retired our key.
@@ -128,7 +128,7 @@ async fn commit(
     let outcome = Claim::take(catalog, base).await?.commit(catalog, &note, under_successor).await;
     // The pinned history then lacks our commit for good.
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
-        catalog.keyring.discard(&successor)?;
+        catalog.keyring()?.discard(&successor)?;
     }
     outcome
 }

@@ -16,10 +16,10 @@ use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
-use veilql_protocol::Fault;
 use veilql_protocol::host::Listed;
 use veilql_protocol::layout::span;
 use veilql_protocol::name::{Directory, ObjectName};
+use veilql_protocol::{Fault, FaultKind, Id};
 
 use bucket::Bucket;
 use folder::Folder;
@@ -28,6 +28,8 @@ use folder::Folder;
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
     medium: Medium,
+    /// Other owners' stores, in which a joint query finds their splits.
+    others: Arc<[Self]>,
     bytes_read: Arc<AtomicU64>,
 }
 
@@ -56,7 +58,12 @@ impl Store {
     }
 
     fn of(objects: Arc<dyn ObjectStore>, medium: Medium) -> Self {
-        Self { objects, medium, bytes_read: Arc::default() }
+        Self { objects, medium, others: Arc::new([]), bytes_read: Arc::default() }
+    }
+
+    /// A sealed split that this store lacks is then looked for in `others`. Nothing else of them is used.
+    pub fn with_others(self, others: Vec<Self>) -> Self {
+        Self { others: others.into(), ..self }
     }
 
     /// The server of a bucket, unless it is Amazon's.
@@ -69,7 +76,7 @@ impl Store {
 
     /// The same store, whose clones share a new [`Self::bytes_read`].
     pub(crate) fn counting(&self) -> Self {
-        Self::of(self.objects.clone(), self.medium.clone())
+        Self { bytes_read: Arc::default(), ..self.clone() }
     }
 
     pub(crate) fn bytes_read(&self) -> u64 {
@@ -120,6 +127,23 @@ impl Store {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(unavailable(error)),
         }
+    }
+
+    /// As [`Self::read`], from whichever store has the split.
+    pub(crate) async fn read_sealed(
+        &self,
+        split: Id,
+        ranges: &[Range<u64>],
+    ) -> Result<Vec<Bytes>, Fault> {
+        let name = ObjectName::Sealed(split);
+        let mut outcome = self.read(name, ranges).await;
+        for other in self.others.iter() {
+            if !outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Integrity) {
+                break;
+            }
+            outcome = other.read(name, ranges).await;
+        }
+        outcome
     }
 
     /// Reads ranges that the manifest says exist, so their absence is damage.

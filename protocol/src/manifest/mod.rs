@@ -17,6 +17,7 @@ pub use crate::canonical::Encoding;
 use crate::canonical::{narrowest, widened};
 use crate::counts::Keying;
 use crate::history::History;
+use crate::identity::PublicKey;
 use crate::part_ref::PartRef;
 use crate::{Digest, Id};
 pub use split::{ColumnStatistics, Index, Part, SealedColumn, Split, TokenColumn, TokenFile};
@@ -32,6 +33,15 @@ pub struct Manifest {
     pub rotation: Option<Rotating>,
     pub retention: Retention,
     pub policy: BTreeSet<Rule>,
+    /// Those who have been granted columns, and not revoked.
+    pub readers: BTreeMap<PublicKey, Vec<Columns>>,
+}
+
+/// Some columns of one table, by their ids.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Columns {
+    pub table: Id,
+    pub columns: BTreeSet<u32>,
 }
 
 /// Something that the owner has ruled out for every client of the database.

@@ -8,6 +8,7 @@ mod insertion;
 mod limits;
 mod load_options;
 mod modification;
+mod named_parameters;
 mod offered;
 mod script;
 mod show;
@@ -32,6 +33,7 @@ pub(super) use insertion::{Conflicts, Insertion};
 pub(super) use limits::check as check_limits;
 pub use load_options::{LoadMode, LoadOptions};
 pub(super) use modification::{Effect, Modification, Returning, SOURCE, Step, TARGET};
+pub(crate) use named_parameters::number_parameters;
 pub(super) use offered::{LocalFile, Offered, SCHEMA, offered_name, refuse_files};
 pub use script::{Word, statements, words};
 pub(super) use script::{location, offset};
@@ -157,18 +159,17 @@ fn with_parser<T>(text: &str, parse: impl FnOnce(&mut Parser, usize) -> Result<T
     let tokens = Tokenizer::new(&Grammar::default(), text).tokenize_with_location();
     let mut tokens = tokens.map_err(ParserError::from).or_error()?;
     limits::check_tokens(&tokens)?;
-    let count = number_parameters(&mut tokens)?;
+    let count = number_placeholders(&mut tokens)?;
     versions::as_calls(&mut tokens);
     let (grammar, tokens) = (Grammar::for_tokens(tokens.len()), respell(tokens).or_error()?);
     let parser = Parser::new(&grammar).with_recursion_limit(limits::BRACKETS);
     parse(&mut parser.with_tokens_with_locations(tokens), count)
 }
 
-pub(crate) const MIXED_PARAMETERS: &str =
-    "write all the parameters as ?, or all as $1, $2 and so on";
+const MIXED_PARAMETERS: &str = "write all the parameters as ?, or all as $1, $2 and so on";
 
 /// Turns each `?` into `$n`, and returns how many parameters there are.
-fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<usize> {
+fn number_placeholders(tokens: &mut [TokenWithSpan]) -> Result<usize> {
     let (mut anonymous, mut highest) = (0, 0);
     for token in tokens {
         match &mut token.token {

@@ -5,10 +5,12 @@ mod granted;
 mod relations;
 mod row_expressions;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use arrow::datatypes::SchemaRef;
-use datafusion::catalog::{MemorySchemaProvider, SchemaProvider, TableProvider};
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::catalog::{CatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::Statement;
@@ -109,19 +111,75 @@ pub(crate) async fn plan_alone(
     planned.await.map_err(|error| with_remedy(error, text, tables))
 }
 
+/// Plans a query on `tables` alone, each by its schema and its name, as of the time `now`. One whose name
+/// no other has needs no schema.
+pub(crate) async fn plan_over(
+    planner: &SqlPlanner,
+    text: &str,
+    tables: BTreeMap<(String, String), Arc<dyn TableProvider>>,
+    types: ParameterTypes,
+    now: SystemTime,
+) -> Result<(LogicalPlan, SessionState)> {
+    let mut state = planner.state(&Arc::default(), &Arc::new(Role::owner()))?;
+    state.execution_props_mut().query_execution_start_time = Some(now.into());
+    let usual = state.config_options().catalog.default_schema.clone();
+    catalog(&state)?.register_schema(&usual, Arc::new(MemorySchemaProvider::new())).or_error()?;
+    for ((schema, name), table) in &tables {
+        register(&state, schema, name, table.clone())?;
+        if tables.keys().filter(|(_, other)| other == name).count() == 1 {
+            register(&state, &usual, name, table.clone())?;
+        }
+    }
+    let (mut statement, _) = parse_standard(text)?;
+    if !matches!(&*statement, Statement::Query(query) if !syntax::is_write(&query.body)) {
+        return Err(Error::invalid("that must be a query"));
+    }
+    check_limits(&statement, &Manifest::default(), None)?;
+    refuse_files(&mut statement)?;
+    let plan = plan(&state, statement, types).await.map_err(|error| match error.remedy() {
+        None if error.message().contains("table") => {
+            let names =
+                Vec::from_iter(tables.keys().map(|(schema, name)| format!("{schema}.{name}")));
+            error.with_remedy(format!("the tables are {}", names.join(", ")))
+        }
+        _ => error,
+    })?;
+    Ok((plan, state))
+}
+
+/// The type that SQL means by `name`.
+pub(crate) async fn type_named(name: &str) -> Result<DataType> {
+    let (planner, cast) = (SqlPlanner::new(1), format!("SELECT CAST(NULL AS {name})"));
+    let planned =
+        plan_over(&planner, &cast, BTreeMap::new(), Default::default(), SystemTime::now()).await;
+    let (plan, state) = planned.map_err(|_| Error::invalid(format!("there is no type {name}")))?;
+    Ok(result_schema(&state, &plan)?.field(0).data_type().clone())
+}
+
 /// Coercion settles some of a plan's types, and finds those that do not fit.
-pub(super) fn result_schema(state: &SessionState, plan: &LogicalPlan) -> Result<SchemaRef> {
+pub(crate) fn result_schema(state: &SessionState, plan: &LogicalPlan) -> Result<SchemaRef> {
     Ok(veilql_dialect::analyze(plan.clone(), state).or_error()?.schema().inner().clone())
 }
 
 /// Lets this statement name `table` in [`SCHEMA`].
 pub(super) fn offer(state: &SessionState, name: &str, table: Arc<dyn TableProvider>) -> Result<()> {
-    let catalog = &state.config_options().catalog.default_catalog;
-    let catalog = state.catalog_list().catalog(catalog);
-    let catalog = catalog.ok_or_else(|| Error::internal("there is no catalog"))?;
+    register(state, SCHEMA, name, table)
+}
+
+fn register(
+    state: &SessionState,
+    schema_name: &str,
+    name: &str,
+    table: Arc<dyn TableProvider>,
+) -> Result<()> {
     let new = || Arc::new(MemorySchemaProvider::new()) as Arc<dyn SchemaProvider>;
-    let schema = catalog.schema(SCHEMA).unwrap_or_else(new);
+    let schema = catalog(state)?.schema(schema_name).unwrap_or_else(new);
     schema.deregister_table(name).or_error()?;
     schema.register_table(name.to_owned(), table).or_error()?;
-    catalog.register_schema(SCHEMA, schema).map(drop).or_error()
+    catalog(state)?.register_schema(schema_name, schema).map(drop).or_error()
+}
+
+fn catalog(state: &SessionState) -> Result<Arc<dyn CatalogProvider>> {
+    let catalog = state.catalog_list().catalog(&state.config_options().catalog.default_catalog);
+    catalog.ok_or_else(|| Error::internal("there is no catalog"))
 }
