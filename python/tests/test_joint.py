@@ -36,7 +36,7 @@ def enclave(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 def test_the_guides_study_runs(capsys: pytest.CaptureFixture[str]) -> None:
     for party, table in [("north", "visits"), ("south", "labs")]:
         with veilql.connect(f"{party}.db", create=True, **files(party)) as db:
-            db.sql(f"create table {table} as select n as member, n // 7 as dx from range(10) r(n)")
+            db.sql(f"create table {table} as select n as member, n / 7 as dx from range(10) r(n)")
             db.sql("alter table labs rename dx to level" if table == "labs" else "select 1")
     guide = (REPOSITORY / "docs/joint.md").read_text()
     names: dict[str, Any] = {}

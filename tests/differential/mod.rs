@@ -3,6 +3,7 @@
 //! The `generator` writes a seed's statements, mostly from the text files in `grammar/`. `engines`
 //! runs each on all three, `verdict` judges the answers, and `run` counts and reports.
 
+mod agreements;
 mod coverage;
 mod engines;
 mod generator;
