@@ -81,9 +81,12 @@ pub struct Propose {
     /// How many parts the query is divided into [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<u32>,
-    /// What the query may use before it spills [default: 2048]
+    /// What the query may use [default: 2048]
     #[arg(long, value_name = "MIB")]
     memory_mib: Option<u32>,
+    /// Beyond that, set rows aside with the host, sealed. Their size then shows
+    #[arg(long)]
+    allow_spills: bool,
 }
 
 #[derive(Args)]
@@ -165,6 +168,7 @@ impl Propose {
         proposal = self.host.iter().fold(proposal, Proposal::host);
         proposal = self.threads.into_iter().fold(proposal, Proposal::threads);
         proposal = self.memory_mib.into_iter().fold(proposal, Proposal::memory_mib);
+        proposal = if self.allow_spills { proposal.allow_spills() } else { proposal };
         let placement = match self.enclave {
             Enclave::Sgx => Placement::Sgx,
             Enclave::Emulated => Placement::Emulated,

@@ -32,6 +32,8 @@ pub struct Agreement {
     pub host: Option<String>,
     pub threads: u32,
     pub memory_mib: u32,
+    /// Whether rows that do not fit in that go to the host, sealed.
+    pub spills: bool,
     /// The hash of the plan that each party makes of `sql`.
     #[serde(with = "hexadecimal")]
     pub plan: [u8; 32],

@@ -123,6 +123,8 @@ pub(crate) fn propose(py: Python, sql: &str, terms: &Bound<PyDict>) -> PyResult<
             "host" => proposal.host(value.extract::<String>()?),
             "threads" => proposal.threads(value.extract()?),
             "memory_mib" => proposal.memory_mib(value.extract()?),
+            "allow_spills" if value.extract()? => proposal.allow_spills(),
+            "allow_spills" => proposal,
             other => return Err(PyTypeError::new_err(format!("propose has no option {other}"))),
         };
     }

@@ -146,6 +146,7 @@ def propose(
     host: str | None = None,
     threads: int | None = None,
     memory_mib: int | None = None,
+    allow_spills: bool = False,
 ) -> Agreement:
     """Plans the SQL, and writes an agreement. The terms are the flags of `veilql joint propose`."""
     if isinstance(expires, datetime.timedelta):
@@ -165,6 +166,7 @@ def propose(
         "host": host,
         "threads": threads,
         "memory_mib": memory_mib,
+        "allow_spills": allow_spills,
     }
     return Agreement(_native.propose(sql, terms))
 

@@ -1,23 +1,29 @@
 //! An owner, a recipient or the host cheats, and the enclave or an honest party refuses.
 
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, mpsc};
 
 use bytes::Bytes;
 use serde_json::{Value, json as value};
+use sha2::{Digest as _, Sha256};
 use veilql::joint::{Agreement, Approval, Proposal, Query};
 use veilql::{ErrorKind, Placement};
-use veilql_cryptoboxes::handover::{Principal, Recipient};
+use veilql_cryptoboxes::handover::{Inbox, Principal, Recipient};
 use veilql_cryptoboxes::joint::{self, commitment};
 use veilql_cryptoboxes::stream::{JobKey, Purpose, attempt_of};
 use veilql_cryptoboxes::{Identity, MasterKey, random_id};
-use veilql_edp_runner::{Enclave, Isolation, Supervisor};
+use veilql_edp_runner::{Enclave, Isolation, Supervisor, measure};
+use veilql_enclave_ops::job::SealedSplit;
 use veilql_enclave_ops::joint::{Input, Outcome, Run};
 use veilql_protocol::encoding::{from_cbor, to_cbor};
+use veilql_protocol::hash_tree::HashTree;
 use veilql_protocol::stage::{HostPort, Offer, Request, TrustedStage};
 use veilql_protocol::{Digest, Fault, Id, agreement};
 
 use super::{LABS, Party, STUDY, Study, VISITS, add_visit, altered, json};
-use crate::support::{BINARY, IMAGE, Message, TestHost, copy_folder, leak, refused};
+use crate::support::{
+    BINARY, IMAGE, Message, Reader, TestHost, contains, copy_folder, keys_of, leak, refused,
+};
 
 #[tokio::test]
 async fn nothing_runs_on_terms_that_an_owner_has_not_signed() {
@@ -113,18 +119,13 @@ async fn an_owner_approves_only_the_source_that_it_offered() {
 async fn hosted_by_recipient(
     north: &Party,
     south: &Party,
-    sql: &str,
-    memory_mib: u32,
+    proposal: Proposal,
 ) -> (Query, TestHost) {
-    let proposal = Proposal::new(sql)
+    let proposal = proposal
         .source(north.source("north", "visits").await)
         .source(south.source("south", "labs").await)
         .recipient(south.identity.public_key());
-    let proposal = proposal
-        .subject("member")
-        .min_group(5)
-        .placement(Placement::Emulated)
-        .memory_mib(memory_mib);
+    let proposal = proposal.subject("member").min_group(5).placement(Placement::Emulated);
     let (agreement, host) = (proposal.agreement().await.unwrap(), TestHost::default());
     let approvals =
         [north.approve(&agreement).await.unwrap(), south.approve(&agreement).await.unwrap()];
@@ -143,7 +144,7 @@ async fn a_host_can_change_nothing_and_sees_no_value() {
     let older = north.scratch.path("older");
     copy_folder(&north.scratch.store(), &older);
     crate::support::rows(&north.database, "UPDATE visits SET cost = cost + 1").await;
-    let (query, host) = hosted_by_recipient(&north, &south, STUDY, 64).await;
+    let (query, host) = hosted_by_recipient(&north, &south, Proposal::new(STUDY)).await;
     let first = Arc::new(Mutex::new(None));
     let kept = first.clone();
     host.cheat(move |message| {
@@ -189,20 +190,9 @@ async fn a_failure_shows_neither_a_value_nor_where_it_was() {
     let south = Party::with(&format!("CREATE TABLE labs AS {LABS}")).await;
     let observed = async |cast: &str| {
         let sql = format!("SELECT sum({cast}(dx AS INT)) FROM visits");
-        let (query, host) = hosted_by_recipient(&north, &south, &sql, 64).await;
-        let seen = Arc::new(Mutex::new(Vec::new()));
-        let noted = seen.clone();
-        host.cheat(move |message| match message {
-            Message::Ask(request) => noted.lock().unwrap().push(format!("{request:?}")),
-            Message::Output(frames) => {
-                noted.lock().unwrap().extend(frames.iter().map(|it| it.len().to_string()))
-            }
-            _ => {}
-        });
-        let outcome = query.run(&[]).await.map(drop);
-        let mut seen = seen.lock().unwrap().clone();
-        seen.sort();
-        (outcome, seen)
+        let (query, host) = hosted_by_recipient(&north, &south, Proposal::new(&sql)).await;
+        let seen = watched(&host);
+        (query.run(&[]).await.map(drop), seen())
     };
     let ((failed, on_failure), (succeeded, on_success)) =
         (observed("CAST").await, observed("TRY_CAST").await);
@@ -215,22 +205,73 @@ async fn a_failure_shows_neither_a_value_nor_where_it_was() {
 }
 
 #[tokio::test]
-async fn what_is_spilled_is_sealed() {
+async fn nothing_is_spilled_unless_that_was_agreed_and_then_it_is_sealed() {
     let north = Party::with("").await;
     let wide = "CREATE TABLE visits AS SELECT n AS member, 'zq9x' || repeat('x', 400) || (n % 50000) AS dx FROM range(100000) r(n)";
     crate::support::rows(&north.scratch.open().await, wide).await;
     let south = Party::with(&format!("CREATE TABLE labs AS {LABS}")).await;
-    let (query, host) =
-        hosted_by_recipient(&north, &south, "SELECT dx, count(*) FROM visits GROUP BY dx", 24)
-            .await;
-    let spills = Arc::new(Mutex::new(0));
-    let counted = spills.clone();
-    host.cheat(move |message| {
-        *counted.lock().unwrap() +=
-            u32::from(matches!(message, Message::Ask(Request::Spill { .. })))
+    let observed = async |proposal| {
+        let (query, host) = hosted_by_recipient(&north, &south, proposal).await;
+        let seen = watched(&host);
+        let outcome = query.run(&[]).await.map(super::lines);
+        assert!(!contains(&host.take_seen(), b"zq9x"));
+        (outcome, seen())
+    };
+    let proposal = Proposal::new("SELECT dx, count(*) FROM visits GROUP BY dx");
+    let (_, with_room) = observed(proposal.clone()).await;
+    let (outcome, without) = observed(proposal.clone().memory_mib(24)).await;
+    refused(outcome, ErrorKind::Memory, "does not fit");
+    assert_eq!(with_room, without);
+    let (outcome, spilling) = observed(proposal.memory_mib(24).allow_spills()).await;
+    assert!(outcome.unwrap().is_empty() && spilling.iter().any(|it| it.starts_with("Spill")));
+}
+
+/// Gives what the host was asked and the sizes that it passed on, in no order of their own.
+fn watched(host: &TestHost) -> impl FnOnce() -> Vec<String> + use<> {
+    let (sender, seen) = mpsc::channel();
+    host.cheat(move |message| match message {
+        Message::Ask(request) => _ = sender.send(format!("{request:?}")),
+        Message::Output(frames) => {
+            frames.iter().for_each(|it| _ = sender.send(it.len().to_string()))
+        }
+        _ => {}
     });
-    assert_eq!(super::lines(query.run(&[]).await.unwrap()), [""; 0]);
-    assert!(*spills.lock().unwrap() > 0 && !crate::support::contains(&host.take_seen(), b"zq9x"));
+    move || {
+        let mut seen = Vec::from_iter(seen.try_iter());
+        seen.sort();
+        seen
+    }
+}
+
+/// Anyone can work out an emulator's sealing key, and so see what an enclave would.
+fn input_of(agreement: &Agreement, approval: &Approval) -> Vec<u8> {
+    let (terms, approval): (agreement::Agreement, _) = (fields(agreement), fields(approval));
+    let request =
+        [&[4, 0, 1][..], &[0; 21], &[0xff; 16], &terms.lock().0, &[0xff; 4], &[0; 436]].concat();
+    let key = Sha256::new_with_prefix(measure(&IMAGE).unwrap()).chain_update(request).finalize();
+    let inbox = Inbox::locked_to(terms.lock()).with_sealing_key(*key.first_chunk().unwrap());
+    inbox.open_input(&terms.sources[0], &approval).unwrap().to_vec()
+}
+
+fn fields<T: serde::de::DeserializeOwned>(document: &impl ToString) -> T {
+    let mut fields = json(document);
+    fields.as_object_mut().unwrap().retain(|name, _| name != "veilql" && name != "format");
+    serde_json::from_value(fields).unwrap()
+}
+
+#[tokio::test]
+async fn an_approval_has_keys_to_the_named_columns_of_the_present_splits_and_no_others() {
+    let study = Study::start().await;
+    let agreement = study.propose(STUDY).await.unwrap();
+    let input = input_of(&agreement, &study.north.approve(&agreement).await.unwrap());
+    let stored = Reader::of(&study.north.scratch);
+    let table = &stored.manifest().tables[0];
+    let named = table.columns.iter().filter(|column| column.field.name() != "name");
+    let of_splits = named.flat_map(|column| table.splits.iter().map(move |split| (column, split)));
+    let due = of_splits
+        .map(|(it, split)| stored.extent_key(&it.key.0, &table.id.0, Some(it.id), &split.id.0));
+    let found = keys_of(&study.north.scratch).into_iter().filter(|key| contains(&input, key));
+    assert_eq!(BTreeSet::from_iter(found), BTreeSet::from_iter(due));
 }
 
 /// An agreement whose parties' keys the test has, so that it can send what no client would.
@@ -295,9 +336,7 @@ async fn the_enclave_itself_holds_a_run_to_its_agreement() {
     let key = owner.public_key().to_string().parse().unwrap();
     let source = north.database.source("north", "t", key).await.unwrap();
     let proposal = Proposal::new("SELECT x FROM t").source(source).recipient(key).min_group(1);
-    let mut terms = json(&proposal.agreement().await.unwrap());
-    terms.as_object_mut().unwrap().retain(|name, _| name != "veilql" && name != "format");
-    let mut terms: agreement::Agreement = serde_json::from_value(terms).unwrap();
+    let mut terms: agreement::Agreement = fields(&proposal.agreement().await.unwrap());
     let [two_tables, one_table] =
         [2, 1].map(|count| to_cbor(&Input::from_iter((0..count).map(|_| Vec::new()))).unwrap());
     (terms.plan, terms.sources[0].commitment) =
@@ -315,6 +354,33 @@ async fn the_enclave_itself_holds_a_run_to_its_agreement() {
         (other, Forged::PLAN, &two_tables, "not a recipient's"),
     ] {
         let refusal = forged.refusal(party, plan, input).await;
+        assert!(refusal.contains(reason), "{refusal}, where {reason} was due");
+    }
+    // The split with nothing wrong gets as far as the plan.
+    for (prunable, has_hash, reason) in [
+        (vec![], true, "a message is malformed"),
+        (vec![0], true, "input of north"),
+        (vec![], false, "input of north"),
+    ] {
+        let (columns, indexes, deleted, held, footer) = Default::default();
+        let tree =
+            has_hash.then_some(HashTree { root: Digest([0; 32]), length: 1, leaf_bytes: 2048 });
+        let prunable = prunable.into_iter().collect();
+        let split = SealedSplit {
+            id: Id([0; 16]),
+            rows: 1,
+            deleted,
+            held,
+            tree,
+            footer,
+            columns,
+            indexes,
+            prunable,
+            skips_decoding: false,
+        };
+        let input = to_cbor(&[[split]]).unwrap();
+        forged.terms.sources[0].commitment = commitment(&input);
+        let refusal = forged.refusal(forged.party(&owner), Forged::PLAN, &input).await;
         assert!(refusal.contains(reason), "{refusal}, where {reason} was due");
     }
     forged.terms.expires = "2020-01-01T00:00:00Z".to_owned();

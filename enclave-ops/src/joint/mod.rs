@@ -3,6 +3,7 @@
 //! Any party may cheat, with the host's help. So once rows are read, all that leaves is one frame of a
 //! round size, with the whole result or one of a few fixed errors.
 
+mod inputs;
 mod parameters;
 mod result;
 
@@ -10,6 +11,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use async_trait::async_trait;
+use bytes::Bytes;
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use serde::{Deserialize, Serialize};
@@ -22,11 +25,12 @@ use veilql_protocol::encoding::{from_cbor, hexadecimal, to_cbor};
 use veilql_protocol::stage::{HostPort, Request};
 use veilql_protocol::{Digest, Fault, FaultKind};
 
+pub use inputs::Input;
 pub use parameters::values;
 pub use result::values_only;
 
 use crate::host_link::HostLink;
-use crate::job::{Caching, Distance, Job, SealedSplit, Settings, Source};
+use crate::job::{Caching, Distance, Job, Settings, Source};
 use crate::task::{caught, execute};
 use result::WholeResult;
 
@@ -51,9 +55,6 @@ pub struct Plan {
     pub shared: Vec<ByteBuf>,
     pub sources: Vec<Source>,
 }
-
-/// What one owner gives: the splits of each table of its source.
-pub type Input = Vec<Vec<SealedSplit>>;
 
 pub type Outcome = Result<SignedRows, Fault>;
 
@@ -120,6 +121,8 @@ async fn answer(
     }
     let values = values(&agreement.parameters, &run.parameters)?;
 
+    let port: Arc<dyn HostPort> =
+        if agreement.spills { port.clone() } else { Arc::new(NoSpills(port.clone())) };
     let attempt = async |frugal| {
         let (host, job) =
             (Arc::new(HostLink::new(port.clone())), job(agreement, run, &inputs, &values)?);
@@ -133,7 +136,7 @@ async fn answer(
         }
     };
     let rows = match attempt(false).await {
-        Err(fault) if fault.kind == FaultKind::Memory => attempt(true).await,
+        Err(fault) if fault.kind == FaultKind::Memory && agreement.spills => attempt(true).await,
         first => first,
     }?;
     let claim = Claim {
@@ -155,13 +158,7 @@ fn job(
 ) -> Result<Job, Fault> {
     let mut tables = Vec::new();
     for (source, input) in agreement.sources.iter().zip(inputs) {
-        let input: Input = from_cbor(input.as_ref())?;
-        // With more tables, it would stand in for the next owner. A split with no hash could be changed.
-        if input.len() != source.tables.len() || input.iter().flatten().any(|it| it.tree.is_none())
-        {
-            return Err(Fault::integrity(format!("the input of {} is malformed", source.name)));
-        }
-        tables.extend(input);
+        tables.extend(inputs::tables_of(source, input.as_ref())?);
     }
     let Plan { plan, shared, mut sources } = from_cbor(&run.plan)?;
     for source in &mut sources {
@@ -182,6 +179,20 @@ fn job(
         assignment: None,
         parameters: values.to_vec(),
     })
+}
+
+/// The size of a spill would show the host how many rows an operator has, and an owner can make up rows
+/// so that this tells it of another's.
+struct NoSpills(Arc<dyn HostPort>);
+
+#[async_trait]
+impl HostPort for NoSpills {
+    async fn call(&self, request: Request, payload: Bytes) -> Result<Bytes, Fault> {
+        match request {
+            Request::Read { .. } => self.0.call(request, payload).await,
+            _ => Err(Fault::new(FaultKind::Memory, "the agreement allows no spills")),
+        }
+    }
 }
 
 /// An error's own text can quote any party's values.

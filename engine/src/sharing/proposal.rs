@@ -56,6 +56,7 @@ pub struct Proposal {
     host: Option<String>,
     threads: Option<u32>,
     memory_mib: Option<u32>,
+    spills: bool,
 }
 
 impl Proposal {
@@ -134,9 +135,15 @@ impl Proposal {
         self
     }
 
-    /// What the query may use before it spills. By default, 2,048.
+    /// What the query may use. By default, 2,048.
     pub fn memory_mib(mut self, memory: u32) -> Self {
         self.memory_mib = Some(memory);
+        self
+    }
+
+    /// Lets a query that outgrows its memory set rows aside with the host, sealed. Their size then shows.
+    pub fn allow_spills(mut self) -> Self {
+        self.spills = true;
         self
     }
 
@@ -184,6 +191,7 @@ impl Proposal {
             host: host.cloned(),
             threads: self.threads.unwrap_or(Options::new().thread_count().min(MOST_THREADS)),
             memory_mib: self.memory_mib.unwrap_or((ENCLAVE_MEMORY_BYTES >> 20) as u32),
+            spills: self.spills,
             plan: [0; 32],
         })
     }

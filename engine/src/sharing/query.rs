@@ -104,8 +104,15 @@ impl Prepared {
         let attempt =
             attempt_of(&frame).ok_or_else(|| Error::integrity("the output is cut short"))?;
         let outcome = run.key.receiver(Purpose::Output, attempt).close(&frame);
-        let SignedRows { rows, claim, signature } =
-            outcome.and_then(|it| from_cbor::<Outcome>(&it)?).or_error()?;
+        let SignedRows { rows, claim, signature } = outcome
+            .and_then(|it| from_cbor::<Outcome>(&it)?)
+            .or_error()
+            .map_err(|error| match error.kind() {
+                ErrorKind::Memory if !agreement.spills => {
+                    error.with_remedy("propose it with option `allow_spills`")
+                }
+                _ => error,
+            })?;
         let evidence = Evidence::new(agreement, recipient.offer(), nonce)?;
         let file = ReceiptFile::new(
             claim,

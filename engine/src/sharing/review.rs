@@ -146,6 +146,11 @@ fn warnings(
     if !agreement.parameters.is_empty() {
         warnings.push("a recipient can run it any number of times, with other values".to_owned());
     }
+    if agreement.spills {
+        warnings.push(
+            "the query may spill, which shows the host how many rows it has in hand".to_owned(),
+        );
+    }
     if later_commits > 0 {
         warnings.push(format!(
             "your source is not the newest state, and has any rows that were deleted since; later commits: {later_commits}"
