@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -29,7 +30,9 @@ def enclave(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     if "VEILQL_ENCLAVE_IMAGE" not in os.environ:
         build = [str(REPOSITORY / "edp-runner/build-enclave"), "--quick"]
-        monkeypatch.setenv("VEILQL_ENCLAVE_IMAGE", subprocess.check_output(build, text=True).strip())
+        monkeypatch.setenv(
+            "VEILQL_ENCLAVE_IMAGE", subprocess.check_output(build, text=True).strip()
+        )
 
 
 @pytest.mark.usefixtures("enclave")
@@ -39,8 +42,8 @@ def test_the_guides_study_runs(capsys: pytest.CaptureFixture[str]) -> None:
             db.sql(f"create table {table} as select n as member, n / 7 as dx from range(10) r(n)")
             db.sql("alter table labs rename dx to level" if table == "labs" else "select 1")
     guide = (REPOSITORY / "docs/joint.md").read_text()
-    names: dict[str, Any] = {}
-    exec(guide.split("```python\n")[1].split("```")[0], names)
+    Path("study.py").write_text(guide.split("```python\n")[1].split("```")[0])
+    names = runpy.run_path("study.py")
     assert names["result"].arrow().to_pylist() == [{"dx": 0, "n": 7}]
     assert "It reads     visits.dx, visits.member" in capsys.readouterr().out
 
