@@ -54,7 +54,7 @@ pub enum ReceiptCommand {
     /// Run a query, and write its rows to a receipt that you sign
     Sign {
         #[command(flatten)]
-        target: Target,
+        target: Box<Target>,
         #[command(flatten)]
         query: QueryText,
         /// The value of $NAME; with no name, of the next of $1, $2 and so on, or of ?

@@ -404,7 +404,8 @@ fn variable(name: &str) -> Option<PathBuf> {
 
 /// Half of the enclave's heap, which `edp-runner/build-enclave` sets. The rest is for batches in
 /// flight.
-pub(crate) const ENCLAVE_MEMORY_BYTES: u64 = 2 << 30;
+pub(crate) const ENCLAVE_MEMORY_MIB: u32 = 2048;
+pub(crate) const ENCLAVE_MEMORY_BYTES: u64 = (ENCLAVE_MEMORY_MIB as u64) << 20;
 
 impl Options {
     /// The default of `veilql.memory_limit`.

@@ -17,12 +17,12 @@ use veilql_protocol::manifest::{Column, Protection, Table};
 use veilql_protocol::{Digest, Id};
 
 use crate::error::OrError;
-use crate::options::ENCLAVE_MEMORY_BYTES;
+use crate::options::ENCLAVE_MEMORY_MIB;
 use crate::sql::{SqlPlanner, number_parameters, plan_over, result_schema};
 use crate::{Error, Result};
 
 pub(super) const MOST_THREADS: u32 = 16;
-const LEAST_MEMORY_MIB: u64 = 16;
+const LEAST_MEMORY_MIB: u32 = 16;
 const RESERVED: [&str; 4] = ["information_schema", "main", "public", "veilql_write"];
 
 pub(super) struct Planned {
@@ -166,7 +166,7 @@ fn check(agreement: &Agreement) -> Result<()> {
         require(is_sound, "a group size must be 2 or more, and count columns of the sources")?;
     }
     require((1..=MOST_THREADS).contains(threads), "an enclave has from 1 to 16 threads")?;
-    let is_usable = (LEAST_MEMORY_MIB..=ENCLAVE_MEMORY_BYTES >> 20).contains(&(*memory_mib).into());
+    let is_usable = (LEAST_MEMORY_MIB..=ENCLAVE_MEMORY_MIB).contains(memory_mib);
     require(is_usable, "an enclave's memory is from 16 to 2048 MiB")?;
     agreement.parameters.iter().try_for_each(check_allowed_values)?;
     // An owner decides by what it is shown. In JSON a line break is an escape.

@@ -10,7 +10,7 @@ use veilql_protocol::agreement::{self, EnclaveKind, Groups, Parameter, time_text
 use super::planning::{MOST_THREADS, column_labels, plan};
 use super::{PublicKey, Source};
 use crate::document::{Document, document};
-use crate::options::ENCLAVE_MEMORY_BYTES;
+use crate::options::ENCLAVE_MEMORY_MIB;
 use crate::sql::{number_parameters, type_named};
 use crate::{Error, Options, Placement, Result, runtime};
 
@@ -190,7 +190,7 @@ impl Proposal {
             },
             host: host.cloned(),
             threads: self.threads.unwrap_or(Options::new().thread_count().min(MOST_THREADS)),
-            memory_mib: self.memory_mib.unwrap_or((ENCLAVE_MEMORY_BYTES >> 20) as u32),
+            memory_mib: self.memory_mib.unwrap_or(ENCLAVE_MEMORY_MIB),
             spills: self.spills,
             plan: [0; 32],
         })

@@ -111,8 +111,10 @@ impl Catalog {
 
     /// The database's, or a reader's identity.
     pub(crate) fn own_keys(&self) -> &Unlocked {
-        let (Holder::Owner(keyring) | Holder::Reader(Reader { keyring, .. })) = &self.holder;
-        keyring
+        match &self.holder {
+            Holder::Owner(keyring) => keyring,
+            Holder::Reader(reader) => &reader.keyring,
+        }
     }
 
     /// Also says whether this client had no pin, and so trusted what it found.
@@ -174,9 +176,8 @@ impl Catalog {
         pins.check_location(database)?;
         let (author, history) = (options.author_name(), HistoryReader::new(host.clone()));
         let unlock = move || match &options.grant {
-            Some(grant) => {
-                Reader::open(grant, database, keyring, &options.credential()).map(Holder::Reader)
-            }
+            Some(grant) => Reader::open(grant, database, keyring, &options.credential())
+                .map(|reader| Holder::Reader(Box::new(reader))),
             None => keyring.unlock(database, &options.credential()).map(Holder::Owner),
         };
         let holder = runtime::blocking(unlock).await?;

@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result};
 
 pub(crate) enum Holder {
     Owner(Unlocked),
-    Reader(Reader),
+    Reader(Box<Reader>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
