@@ -110,8 +110,9 @@ fn a_bucket_serves_the_command_and_a_host_and_its_damage_is_caught() {
     }
 
     let data = std::fs::read_dir(minio.scratch.path("minio/bucket/some/db/data")).unwrap();
-    let names = data.map(|object| object.unwrap().file_name().into_string().unwrap());
-    let sealed = format!("bucket/some/db/data/{}", names.min().unwrap());
+    let mut names = data.map(|object| object.unwrap().file_name().into_string().unwrap());
+    let sealed = names.find(|name| name.ends_with(".sealed")).unwrap();
+    let sealed = format!("bucket/some/db/data/{sealed}");
     let copy = minio.scratch.path("copy");
     assert!(minio.curl(&["--output", copy.to_str().unwrap()], &sealed));
     let whole = std::fs::read(&copy).unwrap();
