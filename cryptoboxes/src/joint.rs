@@ -1,7 +1,7 @@
 //! Hands several parties' keys to an enclave that is locked to their agreement.
 //!
 //! An owner seals its input to the enclave's identity, which outlasts a restart, and signs that. A
-//! recipient then seals a *run* to a key that opens it alone. A sealed run is the lock, [`MARK`], the
+//! recipient then seals a *run* to a key that opens it alone. A sealed run is the lock, `MARK`, the
 //! offered key, the ciphertext and the recipient's signature. Its text is the agreement's length in 4
 //! bytes, the agreement, and the request.
 
