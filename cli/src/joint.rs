@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use clap::{Args, Subcommand};
-use veilql::command::check_output;
+use veilql::command::{check_joint_output, check_output};
 use veilql::joint::{Agreement, Approval, Proposal, Query, Source};
 use veilql::{Identity, Options, Placement, PublicKey};
 
@@ -207,6 +207,7 @@ impl Run {
         let approvals = self.approvals.iter().map(Approval::read).collect::<Result<Vec<_>, _>>()?;
         let options = self.acceptance.apply(self.reach.apply(self.files.options(false)))?;
         let options = self.store.iter().fold(options, Options::store);
+        self.receipt.iter().try_for_each(|file| check_joint_output(&agreement, &options, file))?;
         let query =
             Query::new(&agreement, &approvals, &Identity::open(&options).await?, &options).await?;
         let values = parameters(&self.param)?;

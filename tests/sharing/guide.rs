@@ -33,6 +33,8 @@ fn the_guide_runs_as_pasted_and_prints_what_it_shows() {
     run(&format!("{approve} --danger-trust-emulated")).failed(1, "nothing was signed");
     run("by south joint approve study.json north.db").failed(1, "it has no key for database");
     run("by ann joint run study.json north.approval").failed(1, "south has not approved");
+    run("by ann joint run study.json *.approval --receipt south.db/rows")
+        .failed(1, "where the host would read it");
     run("by ann joint run north.source north.approval").failed(1, "its kind is source");
     run("by south joint run study.json *.approval")
         .failed(1, "not among the agreement's recipients");

@@ -15,10 +15,12 @@ pub use crate::advice::{Advice, AdviceRequest, AdvisedColumn, Clustering, advise
 pub use crate::leakage::Recovery;
 pub use crate::sql::{Word, culprit, words};
 
+use crate::backend::Location;
+use crate::joint::Agreement;
 use crate::runtime::Pending;
 use crate::sql::number_parameters;
 use crate::storage::policy;
-use crate::{Database, Error, Output, Parameters, Result, keyring, leakage};
+use crate::{Database, Error, Options, Output, Parameters, Result, keyring, leakage};
 
 /// Adds `entry` to the shell's history, and returns all of that, oldest first.
 pub fn remember(database: &Database, entry: Option<&str>) -> Result<Vec<String>> {
@@ -52,6 +54,13 @@ pub fn check_reading(option: &str, value: &str) -> Result<()> {
 /// Refuses a path in the store, or that of the keyring or the state file.
 pub fn check_output(database: &Database, path: &Path) -> Result<()> {
     database.engine().own_files.check_output(path, &[])
+}
+
+/// The same for a recipient, who opens no database but may have the sources' folders.
+pub fn check_joint_output(agreement: &Agreement, options: &Options, path: &Path) -> Result<()> {
+    let named = agreement.0.sources.iter().map(|source| source.store.as_str().into());
+    let mut stores = named.chain(options.stores.clone()).map(Location::Folder);
+    stores.try_for_each(|store| store.own_files(options)?.check_output(path, &[]))
 }
 
 /// For a statement whose parameters are `$name`, `$1` or `?`. A value is text where the statement

@@ -20,7 +20,7 @@ const LONGEST_LIFE: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
 /// The terms of one statement over the tables of one or more owners. Its file is for people to read.
 #[derive(Clone, Debug)]
-pub struct Agreement(pub(super) agreement::Agreement);
+pub struct Agreement(pub(crate) agreement::Agreement);
 
 document!(Agreement);
 
