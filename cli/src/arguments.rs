@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use clap::{Args, ValueEnum};
-use veilql::{Database, Options, Placement};
+use veilql::{Database, Identity, Options, Placement};
 use zeroize::Zeroizing;
 
 use crate::failure::Failure;
@@ -145,6 +145,13 @@ impl Target {
     pub fn options(&self, confirm: bool) -> Options {
         let options = self.author.iter().fold(self.files.options(confirm), Options::author);
         self.reach.apply(self.grant.iter().fold(options, Options::grant))
+    }
+
+    pub async fn open_with_identity(
+        &self,
+        options: &Options,
+    ) -> Result<(Database, Identity), Failure> {
+        Ok((self.open_with(options).await?, Identity::open(options).await?))
     }
 
     pub async fn open(&self) -> Result<Database, Failure> {

@@ -143,8 +143,7 @@ impl JointCommand {
 impl Offer {
     async fn run(&self) -> Result<(), Failure> {
         let options = self.target.options(false);
-        let (database, identity) =
-            (self.target.open_with(&options).await?, Identity::open(&options).await?);
+        let (database, identity) = self.target.open_with_identity(&options).await?;
         let source =
             database.source(&self.name, &self.columns.join(", "), identity.public_key()).await?;
         let output = self.output.clone().unwrap_or(format!("{}.source", source.name()).into());
@@ -185,8 +184,7 @@ impl Approve {
     async fn run(&self) -> Result<(), Failure> {
         let (agreement, options) =
             (Agreement::read(&self.agreement)?, self.acceptance.apply(self.target.options(false))?);
-        let (database, identity) =
-            (self.target.open_with(&options).await?, Identity::open(&options).await?);
+        let (database, identity) = self.target.open_with_identity(&options).await?;
         let review = database.review(&agreement, &identity).await?;
         let output = self.output.clone().unwrap_or(format!("{}.approval", review.source).into());
         check_output(&database, &output)?;

@@ -158,8 +158,7 @@ impl ReceiptCommand {
         match self {
             Self::Sign { target, query, param, output, printer, stage } => {
                 let options = stage.apply(target.options(false))?;
-                let (database, identity) =
-                    (target.open_with(&options).await?, Identity::open(&options).await?);
+                let (database, identity) = target.open_with_identity(&options).await?;
                 check_output(&database, output)?;
                 let values = parameters(param)?;
                 let values =

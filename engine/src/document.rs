@@ -13,6 +13,9 @@ const FORMAT: u64 = 2;
 
 pub(crate) trait Document: Serialize + DeserializeOwned {
     const KIND: &str;
+    /// Whether only its writer may read its file.
+    #[cfg_attr(not(unix), allow(dead_code, reason = "only Unix has modes"))]
+    const IS_PRIVATE: bool = false;
 
     fn text(&self) -> String {
         #[derive(Serialize)]
@@ -51,16 +54,16 @@ pub(crate) trait Document: Serialize + DeserializeOwned {
 
     /// Only an empty file, or one of the same kind, is replaced.
     fn write(&self, path: &Path) -> Result<()> {
-        if path.is_file() && !text_of(path)?.is_empty() && Self::read(path).is_err() {
+        let before = if path.is_file() { text_of(path)? } else { String::new() };
+        if !before.is_empty() && Self::parse(&before).is_err() {
             let (path, kind) = (path.display(), Self::KIND);
             return Err(Error::invalid(format!("{path} is there already, and is no {kind}")));
         }
         let mut options = std::fs::File::options();
-        // A receipt has rows in the clear.
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(
             &mut options,
-            if Self::KIND == "receipt" { 0o600 } else { 0o666 },
+            if Self::IS_PRIVATE { 0o600 } else { 0o666 },
         );
         let file = options.write(true).create(true).truncate(true).open(path);
         let written = file.and_then(|mut file| file.write_all(self.text().as_bytes()));

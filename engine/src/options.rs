@@ -71,7 +71,7 @@ pub struct Options {
     pub(crate) split_rows: Option<usize>,
     pub(crate) never_caches: bool,
     pub(crate) placement: Placement,
-    pub(crate) host_wrapper: Option<Arc<HostWrapper>>,
+    host_wrapper: Option<Arc<HostWrapper>>,
     pub(crate) cluster: Option<Arc<Connector>>,
 }
 
@@ -301,6 +301,11 @@ impl Options {
             self.joint_token.as_deref().cloned().or(std::env::var("VEILQL_JOINT_TOKEN").ok());
         let none = || Error::invalid("the agreement's host needs a token: set VEILQL_JOINT_TOKEN");
         Ok(self.clone().token(token.ok_or_else(none)?))
+    }
+
+    /// With whatever a test has put in front of it.
+    pub(crate) fn wrapped(&self, host: Arc<dyn Host>) -> Arc<dyn Host> {
+        self.host_wrapper.as_ref().map_or(host.clone(), |wrap| wrap(host))
     }
 
     pub(crate) fn runner_path(&self) -> PathBuf {

@@ -67,7 +67,7 @@ impl JointEnclave {
                 Arc::new(LocalHost::new(stores.remove(0).with_others(stores), None).or_error()?)
             }
         };
-        Ok(options.host_wrapper.as_ref().map_or(host.clone(), |wrap| wrap(host)))
+        Ok(options.wrapped(host))
     }
 }
 

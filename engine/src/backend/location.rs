@@ -46,8 +46,7 @@ impl Location {
                 inside.display()
             )));
         }
-        let host = self.host(create, options)?;
-        let host = options.host_wrapper.as_ref().map_or(host.clone(), |wrap| wrap(host));
+        let host = options.wrapped(self.host(create, options)?);
         Ok((host, Keyring::at(keyring), Pins::at(State::at(state), self.names())))
     }
 

@@ -58,6 +58,8 @@ pub(super) struct ReceiptFile {
 
 impl Document for ReceiptFile {
     const KIND: &str = "receipt";
+    /// It has rows in the clear.
+    const IS_PRIVATE: bool = true;
 }
 
 /// That the signer is an enclave, which was locked to this agreement.
