@@ -119,6 +119,11 @@ async fn the_host_is_given_no_value_constant_or_name() {
             rows(&database, write).await;
             assert_eq!(leak(&host.take_seen()), None, "{write}");
         }
+        let reader = veilql::Identity::open_or_create(&scratch.options(placement)).await.unwrap();
+        database.grant(reader.public_key(), Some("zq9x_keyed(zq9x_v)")).await.unwrap();
+        let (seen, key) = (host.take_seen(), reader.public_key().to_string());
+        assert!(!seen.is_empty() && leak(&seen).is_none() && !contains(&seen, key.as_bytes()));
+
         database.rotate_keys(&Rotation::Domain("zq9x_domain".into())).await.unwrap();
         database.compact(None).await.unwrap();
         assert_eq!(leak(&host.take_seen()), None);
